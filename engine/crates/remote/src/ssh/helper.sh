@@ -76,17 +76,39 @@ await_boot() {
     [ -z "$error" ] || printf '%s\n' "$error"
 }
 
-# write_file PATH MODE SHA256
-write_file() {
+make_folder() {
     folder=${1%/*}/
     [ -d "$folder" ] || (umask 022 && mkdir -p -- "$folder")
-    receive "$folder" "$3"
+}
+
+# put_in_place PATH MODE: makes $scratch, which is in $folder, that file.
+put_in_place() {
     chown "$(id -u):$(id -g)" "$scratch"
     chmod "$2" "$scratch"
     sync "$scratch"
     mv -fT -- "$scratch" "$1"
     scratch=
     sync "$folder"
+}
+
+# write_file PATH MODE SHA256
+write_file() {
+    make_folder "$1"
+    receive "$folder" "$3"
+    put_in_place "$1" "$2"
+}
+
+# receive_snapshot PATH MODE: the last 64 bytes of the input are the digest of the rest.
+receive_snapshot() {
+    make_folder "$1"
+    # What a power cut left may be large.
+    rm -f -- "$1".poolwright.*
+    scratch=$(mktemp -- "$1.poolwright.XXXXXXXX")
+    cat >"$scratch"
+    digest=$(tail -c 64 "$scratch" | tr -cd 0-9a-f)
+    truncate -s -64 "$scratch"
+    has_digest "$scratch" "$digest" || fail "the snapshot did not arrive whole"
+    put_in_place "$1" "$2"
 }
 
 read_file() { cat -- "$1"; }
@@ -197,6 +219,17 @@ run() {
 ask() {
     cd /
     timeout -k 1 "$@"
+}
+
+# save_snapshot SECONDS BASE64-INPUT ARGV...: its output goes straight to the connection.
+save_snapshot() {
+    deadline=$1 input=$2
+    shift 2
+    cd /
+    status=0
+    printf %s "$input" | base64 -d | timeout -k 5 "$deadline" "$@" || status=$?
+    [ $status -ne 124 ] || echo "poolwright: ended at its deadline of $deadline s" >&2
+    return $status
 }
 
 recall() {

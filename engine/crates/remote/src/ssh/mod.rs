@@ -3,6 +3,7 @@
 mod connection;
 mod helper;
 pub(crate) mod keys;
+mod snapshot;
 mod terminal;
 mod upload;
 
@@ -12,7 +13,7 @@ use poolwright_model::{Failure, Result};
 use secrecy::ExposeSecret;
 
 pub(crate) use connection::Connections;
-use helper::{Output, Privilege};
+use helper::{Input, Output, Privilege};
 
 /// One login on one machine.
 pub(crate) struct Shell<'a> {
@@ -44,6 +45,12 @@ impl Shell<'_> {
                 let mut arguments = vec!["ask", &seconds];
                 arguments.extend(argv.iter().map(String::as_str));
                 Ok(self.as_root(&arguments, input).await?.into_reply())
+            }
+            ShellCall::SaveSnapshot { argv, stdin, deadline, into } => {
+                self.save_snapshot(&argv, stdin.as_ref(), deadline, &*into).await
+            }
+            ShellCall::SendSnapshot { from, path, mode } => {
+                self.send_snapshot(&*from, absolute(&path)?, &octal(mode)).await
             }
             ShellCall::Recall { receipt } => {
                 let output = self.as_root(&["recall", receipt_name(&receipt)?], &[]).await?;
@@ -99,8 +106,11 @@ impl Shell<'_> {
     }
 
     async fn as_root(&self, arguments: &[&str], input: &[u8]) -> Result<Output> {
-        let privilege = if self.login.user == "root" { Privilege::Login } else { Privilege::Sudo };
-        self.helper(privilege, arguments, input).await
+        self.helper(self.root(), arguments, input).await
+    }
+
+    fn root(&self) -> Privilege {
+        if self.login.user == "root" { Privilege::Login } else { Privilege::Sudo }
     }
 
     async fn helper(
@@ -110,7 +120,7 @@ impl Shell<'_> {
         input: &[u8],
     ) -> Result<Output> {
         let channel = self.connections.channel(self.target, self.login).await?;
-        helper::call(channel, privilege, arguments, input).await
+        helper::call(channel, privilege, arguments, Input::Bytes(input), None).await
     }
 }
 
