@@ -76,7 +76,7 @@ impl Flavour for K3s {
         check_family(cluster, machine)?;
         let pool = pool_settings(&machine.pool, &machine.settings)?;
         let node = Node { settings: self, pool, cluster, machine, support: support::find(peers) };
-        let mut units = system.node_units(node.service(), &[]);
+        let mut units = system.node_units(machine, node.service(), &[]);
         units.extend(node.install()?);
         units.extend(node.interface());
         units.extend([node.join(), node.remove()]);

@@ -1,6 +1,7 @@
 //! Steps that the flavours for SSH-managed Linux machines share.
 
 pub mod check;
+pub mod diagnose;
 pub mod interface;
 pub mod login;
 pub mod network;
@@ -12,6 +13,7 @@ pub mod sources;
 pub mod system;
 pub mod testing;
 pub mod vip;
+pub mod withdraw;
 
 /// The port on which control planes serve the API.
 pub const API_PORT: u16 = 6443;

@@ -4,7 +4,7 @@ use poolwright_sdk::flavour::*;
 
 /// `await`.
 pub const AWAIT: &str = include_str!("sh/await.sh");
-/// `put`, `drop`, `owe` and `settle`.
+/// `put`, `unmanage`, `drop`, `owe` and `settle`.
 pub const FILES: &str = include_str!("sh/files.sh");
 /// `proxied` and `download`.
 pub const FETCH: &str = include_str!("sh/fetch.sh");

@@ -6,11 +6,15 @@ use crate::check::Problems;
 use crate::network::{self, is_ipv6};
 use crate::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 use crate::sources::Sources;
-use crate::{outside, script};
+use crate::{diagnose, outside, script};
 
 const SYSTEM: Script = script!("system", FILES, FETCH, APT);
 const SERVICE_PACKAGES: Script = script!("service-packages", FETCH, APT);
 const PACKAGES: Script = script!("packages", FETCH, APT);
+const UPDATE_PACKAGES: Script = script!("update-packages", FETCH, APT);
+
+/// A year's updates, with a new kernel, on a slow disk.
+const UPDATE_SECONDS: u32 = 2700;
 
 pub const DEFAULT_DNS_DOMAIN: &str = "cluster.local";
 
@@ -53,7 +57,7 @@ impl System<'_> {
 
     /// Prepares a node. `runtime` is the service that pulls images, and `needs` lists
     /// `COMMAND:PACKAGE` pairs: a package is installed only if its command is missing.
-    pub fn node_units(&self, runtime: &str, needs: &[&str]) -> Vec<Unit> {
+    pub fn node_units(&self, machine: &Machine, runtime: &str, needs: &[&str]) -> Vec<Unit> {
         let mut sysctls =
             "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1".to_owned();
         if self.cluster.pod_ranges.iter().any(|range| is_ipv6(range)) {
@@ -66,7 +70,8 @@ impl System<'_> {
         let prepare = unit::converge("system", Moment::Prepare, Impact::Restart)
             .step(self.set_sources(runtime))
             .step(SYSTEM.run("Prepare the system", arguments).deadline(INSTALL_SECONDS));
-        let mut units = vec![host_keys(), prepare];
+        let mut units = common_units(machine);
+        units.push(prepare);
         if crate::check::machines_of(self.cluster, outside::NFS) > 0 {
             let install = PACKAGES.run("Install the NFS client", argv!["mount.nfs:nfs-common"]);
             let unit = unit::converge("nfs-client", Moment::Prepare, Impact::Live);
@@ -89,9 +94,19 @@ impl System<'_> {
     }
 }
 
+/// What a machine of any role has.
+pub(crate) fn common_units(machine: &Machine) -> Vec<Unit> {
+    let update = UPDATE_PACKAGES.run("Update the packages", argv![]).deadline(UPDATE_SECONDS);
+    vec![
+        host_keys(),
+        unit::once("update-packages", Moment::UpdatePackages).step(update),
+        diagnose::managed_files(machine),
+    ]
+}
+
 /// cloud-init makes new SSH host keys whenever the instance ID changes, and Proxmox derives that ID
 /// from the VM's options and from its host's DNS settings.
-pub(crate) fn host_keys() -> Unit {
+fn host_keys() -> Unit {
     let path = "/etc/cloud/cloud.cfg.d/99-poolwright-host-keys.cfg";
     let keep = step::write_file(path, 0o644, "ssh_deletekeys: false\n");
     unit::converge("host-keys", Moment::Prepare, Impact::Live)

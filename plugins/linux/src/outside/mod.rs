@@ -7,7 +7,8 @@ pub mod support;
 use poolwright_sdk::flavour::*;
 
 use crate::check::{Problems, machines_of};
-use crate::system::{System, host_keys};
+use crate::diagnose;
+use crate::system::{System, common_units};
 
 pub const BALANCER: &str = "balancer";
 pub const SUPPORT: &str = "support";
@@ -33,13 +34,14 @@ pub(crate) fn declare(cluster: &Cluster, peers: &[Peer], blueprint: &mut Bluepri
 
 /// None for a Kubernetes node.
 pub fn recipe_for(system: &System, machine: &Machine, peers: &[Peer]) -> Answer<Option<Recipe>> {
-    let units = match machine.role.as_str() {
-        BALANCER => balancer::units(system, machine, peers)?,
-        SUPPORT => support::units(system, machine),
-        NFS => nfs::units(system, machine)?,
+    let (units, check, service) = match machine.role.as_str() {
+        BALANCER => (balancer::units(system, machine, peers)?, "haproxy-service", "haproxy"),
+        SUPPORT => (support::units(system, machine), "mariadb-service", "mariadb"),
+        NFS => (nfs::units(system, machine)?, "nfs-service", "nfs-server"),
         _ => return Ok(None),
     };
-    Ok(Some(recipe([host_keys()].into_iter().chain(units))))
+    let check = diagnose::service(check, service, machine);
+    Ok(Some(recipe(common_units(machine).into_iter().chain(units).chain([check]))))
 }
 
 /// Makes `unit` wait for the balancer, if that is the endpoint.

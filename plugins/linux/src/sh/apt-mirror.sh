@@ -28,6 +28,7 @@ set_apt_mirror() {
         sources=$(mirrored "$@" <"$file")
         [[ $sources != *"$mark"* ]] || found=yes
         [[ $sources == "$(<"$file")" ]] || put "$file" 644 <<<"$sources"
+        unmanage "$file"
     done
     if [[ -z $1$2 ]]; then
         drop $keep

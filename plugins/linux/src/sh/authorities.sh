@@ -15,6 +15,7 @@ set_authorities() {
     else
         # Enough for apt to fetch the package that has the command.
         printf '%s\n' "${@:2}" | put /etc/ssl/certs/ca-certificates.crt 644
+        unmanage /etc/ssl/certs/ca-certificates.crt
     fi
     [[ -n $wanted ]] || rm -r $folder
 }

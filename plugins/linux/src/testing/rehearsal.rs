@@ -11,7 +11,7 @@ use super::{feed, stdin};
 
 /// The only real programs that a script finds.
 const TOOLS: &str =
-    "awk bash cat chmod cmp cp cut env grep gzip ln mkdir mktemp mv rm sed sha256sum tar tr";
+    "awk bash cat chmod cmp cp cut env grep gzip ln mkdir mktemp mv rm sed sha256sum tail tar tr";
 const FOLDERS: [&str; 7] =
     ["/etc", "/opt", "/run", "/usr/lib", "/usr/local/bin", "/usr/local/share", "/var/lib"];
 
