@@ -23,9 +23,9 @@ const BY_PASSPHRASE: u8 = b'p';
 
 type Salt = [u8; 16];
 
-/// The key that seals one cluster's secrets.
+/// The key that seals one cluster's secrets, or one backup.
 #[derive(Debug)]
-pub struct DataKey(SecretBox<[u8; 32]>);
+pub struct DataKey(pub(crate) SecretBox<[u8; 32]>);
 
 impl DataKey {
     pub fn generate() -> Self {
@@ -61,7 +61,18 @@ impl DataKey {
     }
 
     pub fn from_wrapped(source: &KeySource, context: &[&str], wrapped: &[u8]) -> Result<Self> {
-        let key = source.open(context, wrapped)?;
+        Self::from_bytes(&source.open(context, wrapped)?)
+    }
+
+    pub fn wrap_under(&self, parent: &Self, context: &[&str]) -> Result<Vec<u8>> {
+        parent.seal(context, self.0.expose_secret())
+    }
+
+    pub fn from_wrapped_under(parent: &Self, context: &[&str], wrapped: &[u8]) -> Result<Self> {
+        Self::from_bytes(&parent.open(context, wrapped)?)
+    }
+
+    fn from_bytes(key: &Secret) -> Result<Self> {
         <[u8; 32]>::try_from(key.expose_secret()).map(Self::from).map_err(|_| damaged())
     }
 

@@ -66,13 +66,15 @@ impl Lease {
         Ok(put.bind(vault::machine(key).to_owned()).bind(key.name.clone()).bind(sealed))
     }
 
-    pub(crate) fn delete_everything(&self) -> Vec<Statement> {
-        vec![
+    pub(crate) async fn delete_everything(&self) -> Result<Vec<Statement>> {
+        let mut statements = vec![
             self.statement("DELETE FROM secrets WHERE tenant = $1 AND cluster = $2"),
             self.statement("DELETE FROM data_keys WHERE tenant = $1 AND cluster = $2"),
             self.statement("DELETE FROM machines WHERE tenant = $1 AND cluster = $2"),
             self.statement("DELETE FROM clusters WHERE tenant = $1 AND cluster = $2"),
-        ]
+        ];
+        statements.extend(self.delete_kept_backup().await?);
+        Ok(statements)
     }
 
     /// The cluster's data key, which is made if it has none yet.
@@ -118,7 +120,7 @@ impl Journal for Lease {
 
     async fn forget_cluster(&self) -> Result<()> {
         self.data_key.lock().await.take();
-        self.write(self.delete_everything()).await
+        self.write(self.delete_everything().await?).await
     }
 
     async fn secret(&self, key: &SecretKey) -> Result<Option<Secret>> {

@@ -1,7 +1,9 @@
 //! Cluster state in SQLite or PostgreSQL: records, encrypted secrets, locks and the history of runs.
 
 mod backup;
+mod contents;
 pub mod database;
+mod export;
 mod holder;
 mod journal;
 mod lease;
@@ -9,6 +11,8 @@ mod record;
 mod store;
 mod vault;
 
+pub use backup::{Backup, BackupFile, BackupWriter, Written};
+pub use contents::{Completed, Contents};
 pub use database::Location;
 pub use lease::{LEASE, Lease};
 pub use poolwright_secrets::KeySource;

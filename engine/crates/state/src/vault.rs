@@ -84,22 +84,40 @@ impl Store {
         tenant: &str,
         cluster: &str,
     ) -> Result<Option<Arc<DataKey>>> {
+        self.try_data_key(tenant, cluster).await?.transpose()
+    }
+
+    /// The inner failure says why this store's key does not open it.
+    pub(crate) async fn try_data_key(
+        &self,
+        tenant: &str,
+        cluster: &str,
+    ) -> Result<Option<Result<Arc<DataKey>>>> {
         let wrapped =
             query_scalar("SELECT wrapped FROM data_keys WHERE tenant = $1 AND cluster = $2");
         let wrapped = wrapped.bind(tenant).bind(cluster).fetch_optional(self.database.pool());
         let wrapped: Option<Vec<u8>> = wrapped.await.or_fail(READING)?;
         let Some(wrapped) = wrapped else { return Ok(None) };
+        Ok(Some(self.unwrap_once(tenant, cluster, wrapped).await))
+    }
+
+    async fn unwrap_once(
+        &self,
+        tenant: &str,
+        cluster: &str,
+        wrapped: Vec<u8>,
+    ) -> Result<Arc<DataKey>> {
         if let KeySource::File(_) = self.key {
             // It costs little, and a key file that has gone must be noticed.
-            return Ok(Some(Arc::new(self.unwrap_key(tenant, cluster, wrapped).await?)));
+            return Ok(Arc::new(self.unwrap_key(tenant, cluster, wrapped).await?));
         }
         let (mut unwrapped, owner) = (self.unwrapped.lock().await, (tenant.into(), cluster.into()));
         if let Some((_, key)) = unwrapped.get(&owner).filter(|(known, _)| *known == wrapped) {
-            return Ok(Some(Arc::clone(key)));
+            return Ok(Arc::clone(key));
         }
         let key = Arc::new(self.unwrap_key(tenant, cluster, wrapped.clone()).await?);
         unwrapped.insert(owner, (wrapped, Arc::clone(&key)));
-        Ok(Some(key))
+        Ok(key)
     }
 
     async fn unwrap_key(&self, tenant: &str, cluster: &str, wrapped: Vec<u8>) -> Result<DataKey> {

@@ -1,6 +1,8 @@
 //! One suite, on SQLite and on the PostgreSQL that `POOLWRIGHT_POSTGRES` names.
 #![allow(clippy::unwrap_used)]
 
+mod backup;
+
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -261,6 +263,14 @@ on_both! {
         store.lock(TENANT, NAME, "run").await.unwrap().save_cluster(&cluster()).await.unwrap();
         let refusal = store.import(&backup, &passphrase).await.unwrap_err();
         assert!(refusal.message.contains("another cluster"));
+    }
+
+    async fn the_database_keeps_one_backup_for_as_long_as_the_cluster_lasts(place) {
+        backup::the_database_keeps_one_backup(place).await;
+    }
+
+    async fn a_store_takes_from_a_backup_only_what_it_lacks(place) {
+        backup::a_store_takes_what_it_lacks(place).await;
     }
 
     async fn an_unknown_format_is_refused(place) {

@@ -4,3 +4,4 @@ mod bastion;
 mod commands;
 mod files;
 mod logins;
+mod snapshots;
