@@ -1,28 +1,25 @@
 //! Installing, reconfiguring and upgrading k3s.
 
 use poolwright_linux::check::{Problems, setting};
-use poolwright_linux::outside::support;
-use poolwright_linux::script::{APT, AWAIT, FETCH, FILES, INSTALL_SECONDS, Script};
+use poolwright_linux::script::{AWAIT, FETCH, FILES, INSTALL_SECONDS, Script};
 use poolwright_linux::{interface, script};
 use poolwright_sdk::flavour::*;
 
 use crate::Node;
 use crate::config::REGISTRIES_FILE;
-use crate::settings::{Checksum, Store};
+use crate::settings::Checksum;
 
 pub(crate) const SERVICE: &str = include_str!("sh/service.sh");
-const VERSION: &str = include_str!("sh/version.sh");
+pub(crate) const VERSION: &str = include_str!("sh/version.sh");
 
 const DOWNLOAD: Script = script!("download", FETCH, VERSION);
 const CONFIGURE: Script = script!("configure", AWAIT, FILES, SERVICE, VERSION);
-const SNAPSHOT_ETCD: Script = script!("snapshot-etcd");
-const SNAPSHOT_SQLITE: Script = script!("snapshot-sqlite", AWAIT, SERVICE);
-const SNAPSHOT_SUPPORT: Script = script!("snapshot-support", FETCH, APT);
 
 /// Longer than the scripts wait for the service, so that their own report is the one shown.
 pub(crate) const START_SECONDS: u32 = 720;
 /// `configure` writes it, unless the user names the interface.
 const INTERFACE_FILE: &str = "/etc/rancher/k3s/config.yaml.d/10-poolwright-interface.yaml";
+const BINARY: &str = "/usr/local/bin/k3s";
 const RELEASES: &str = "https://github.com/k3s-io/k3s/releases/download";
 
 impl Node<'_> {
@@ -35,10 +32,11 @@ impl Node<'_> {
             if self.is_server() { "server" } else { "agent" },
             &self.cluster.version,
             if own_interface { Text::empty() } else { machine_address(self.machine) },
+            self.cluster.endpoint.to_string(),
         ];
         let configure = CONFIGURE.run("Configure k3s", arguments).stdin(config.yaml());
         let converge = unit::converge("k3s", Moment::Prepare, Impact::Restart)
-            .step(self.fetch()?)
+            .step(self.fetch(BINARY)?)
             .steps(self.registries().map(|text| step::write_file(REGISTRIES_FILE, 0o600, text)))
             .step(configure.deadline(START_SECONDS));
         let upgrade = unit::once("upgrade", Moment::Upgrade)
@@ -56,40 +54,17 @@ impl Node<'_> {
         )
     }
 
-    /// None for an external datastore, which is not ours to read.
-    pub(crate) fn snapshot(&self) -> Option<Unit> {
-        let step = match self.settings.datastore {
-            Store::Etcd => {
-                let own = self.settings.server_config.get("etcd-snapshot-dir");
-                let folder = own.and_then(|folder| folder.as_str());
-                let folder = folder.unwrap_or("/var/lib/rancher/k3s/server/db/snapshots");
-                SNAPSHOT_ETCD.run("Take an etcd snapshot", argv![folder])
-            }
-            Store::Sqlite => SNAPSHOT_SQLITE.run("Copy the database", argv![]),
-            Store::Support => SNAPSHOT_SUPPORT
-                .run("Dump the database", argv![support::DATABASE])
-                .stdin(support::client_options(self.support?)),
-            Store::External => return None,
-        };
-        // The database's client is installed on first use.
-        let sources = (self.settings.datastore == Store::Support).then(|| self.set_sources());
-        Some(
-            unit::once("snapshot", Moment::Snapshot)
-                .steps(sources)
-                .step(step.capture(SNAPSHOT).deadline(INSTALL_SECONDS)),
-        )
-    }
-
-    fn set_sources(&self) -> Step {
+    pub(crate) fn set_sources(&self) -> Step {
         self.settings.system(self.cluster).set_sources(self.service())
     }
 
-    fn fetch(&self) -> Answer<Step> {
+    /// Puts the binary at `path`.
+    pub(crate) fn fetch(&self, path: &str) -> Answer<Step> {
         let (settings, version, arch) = (self.settings, &self.cluster.version, &self.machine.arch);
         let mut problems = Problems::default();
         if let Some(name) = &settings.artefact {
             let artefact = problems.artefact(self.cluster, setting("artefact"), name, arch);
-            return problems.finish().map(|()| step::upload(artefact, "/usr/local/bin/k3s", 0o755));
+            return problems.finish().map(|()| step::upload(artefact, path, 0o755));
         }
         let pinned = match &settings.sha256 {
             None => None,
@@ -102,6 +77,7 @@ impl Node<'_> {
         };
         let releases = settings.release_mirror.as_deref().unwrap_or(RELEASES).trim_end_matches('/');
         let mut arguments = argv![
+            path,
             version,
             format!("{releases}/{}", version.replace('+', "%2B")),
             if arch == "amd64" { "k3s".to_owned() } else { format!("k3s-{arch}") },

@@ -1,13 +1,18 @@
 //! The k3s flavour for Poolwright.
 
+mod backup;
+mod certificates;
 mod config;
 mod install;
 mod keys;
 mod membership;
 mod preflight;
+mod release;
 mod settings;
+mod upgrade;
 
 use poolwright_linux::check::{debian_like, machines_of, pool_settings};
+use poolwright_linux::diagnose;
 use poolwright_linux::network::{NODES, check_family};
 use poolwright_linux::outside::{self, SUPPORT, support};
 use poolwright_sdk::flavour::*;
@@ -63,6 +68,7 @@ impl Flavour for K3s {
         blueprint.outputs.extend([SERVER_TOKEN, AGENT_TOKEN].map(output));
         blueprint.fixed.extend(self.fixed());
         self.limits(cluster).declare(&mut blueprint);
+        declare::endpoint_can_be_added(&mut blueprint);
         blueprint.warnings.extend(self.warnings(cluster));
         Ok(blueprint)
     }
@@ -82,8 +88,11 @@ impl Flavour for K3s {
         units.extend([node.join(), node.remove()]);
         if node.is_server() {
             units.extend(node.server_units());
-            units.extend(node.snapshot());
+            units.push(node.before_upgrade()?);
         }
+        units.extend(node.backup_units());
+        units.extend(node.certificate_units());
+        units.push(diagnose::service("k3s-service", node.service(), machine));
         Ok(recipe(units))
     }
 }
@@ -100,7 +109,7 @@ impl K3s {
             Store::Support => warnings.push(
                 "the `support` machine holds the only copy of the cluster's data; `datastore: etcd` with three servers survives the loss of one".into(),
             ),
-            Store::External => warnings.push("no snapshot of an external datastore is taken before an upgrade; back it up yourself".into()),
+            Store::External => warnings.push("an external datastore is in no backup, not even the one before an upgrade; back it up yourself".into()),
             Store::Etcd | Store::Sqlite => {}
         }
         if self.datastore != Store::Support && machines_of(cluster, SUPPORT) > 0 {

@@ -3,19 +3,21 @@
 //! k3s takes up an unfinished start where it stopped, so nothing here resets a machine.
 
 use poolwright_linux::outside::{after_endpoint, support};
-use poolwright_linux::script;
 use poolwright_linux::script::{AWAIT, FILES, MEMBERS, Script};
 use poolwright_linux::vip::KubeVip;
+use poolwright_linux::{diagnose, script, withdraw};
 use poolwright_sdk::flavour::*;
 
 use crate::install::{SERVICE, START_SECONDS};
 use crate::settings::Store;
 use crate::{AGENT_TOKEN, Node, SERVER_CA, SERVER_TOKEN};
 
-const API: &str = include_str!("sh/api.sh");
+pub(crate) const API: &str = include_str!("sh/api.sh");
+pub(crate) const TOKENS: &str = include_str!("sh/tokens.sh");
 
-const START: Script = script!("start", AWAIT, FILES, SERVICE);
+const START: Script = script!("start", AWAIT, FILES, SERVICE, API, TOKENS);
 const OBSERVE: Script = script!("observe", MEMBERS, API);
+const CHECK_API: Script = script!("check-api", API);
 const RETIRE: Script = script!("retire", FILES);
 const REMOVE_MEMBER: Script = script!("remove-member", AWAIT, MEMBERS, API);
 
@@ -35,16 +37,20 @@ impl Node<'_> {
     }
 
     pub(crate) fn remove(&self) -> Unit {
-        // With it in place, k3s refuses a new machine of the same name.
+        unit::once("remove", Moment::Remove)
+            .steps(self.remove_member())
+            .step(self.delete_password())
+    }
+
+    /// With it in place, k3s refuses a new machine of the same name.
+    pub(crate) fn delete_password(&self) -> Step {
         let password = KubernetesObject {
             api_version: "v1".into(),
             kind: "Secret".into(),
             namespace: Some("kube-system".into()),
             name: format!("{}.node-password.k3s", self.machine.name),
         };
-        unit::once("remove", Moment::Remove)
-            .steps(self.remove_member())
-            .step(step::delete("Delete the node's password", password).on_control_plane())
+        step::delete("Delete the node's password", password).on_control_plane()
     }
 
     pub(crate) fn server_units(&self) -> Vec<Unit> {
@@ -65,8 +71,13 @@ impl Node<'_> {
                 .step(RETIRE.run("Keep k3s from starting again", argv![]))
                 .steps(self.remove_member())
                 .step(step::run("Stop k3s", ["systemctl", "stop", "k3s"])),
+            diagnose::check(
+                "api-server",
+                CHECK_API.run("Ask the API server", argv![&machine.name]),
+            ),
         ];
         units.extend(kube_vip.unit(cluster, machine));
+        units.extend(withdraw::units(cluster, machine, &kube_vip));
         units
     }
 
@@ -78,13 +89,18 @@ impl Node<'_> {
         }
     }
 
+    /// What `write_tokens` reads.
+    pub(crate) fn tokens(&self, own: Text) -> Text {
+        if self.is_server() { text![own, "\n", secret(AGENT_TOKEN), "\n"] } else { own.then("\n") }
+    }
+
     fn start(&self, moment: Moment, token: Text) -> Step {
-        let mut tokens = token.then("\n");
-        if self.is_server() {
-            tokens = text![tokens, secret(AGENT_TOKEN), "\n"];
+        let mut arguments = argv![self.service(), self.registration(moment).yaml()];
+        // After restoring etcd, k3s drops its own earlier password by itself.
+        if moment == Moment::Initialise && self.settings.datastore != Store::Etcd {
+            arguments.push(self.machine.name.as_str().into());
         }
-        let arguments = argv![self.service(), self.registration(moment).yaml()];
-        START.run("Start k3s", arguments).stdin(tokens).deadline(START_SECONDS)
+        START.run("Start k3s", arguments).stdin(self.tokens(token)).deadline(START_SECONDS)
     }
 
     fn after_services(&self, unit: Unit) -> Unit {

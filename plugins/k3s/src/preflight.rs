@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
-use poolwright_linux::check::{Problems, kubernetes_minor, pool_setting, pool_settings, setting};
+use poolwright_linux::check::{Problems, pool_setting, pool_settings, setting};
 use poolwright_linux::network::NODES;
 use poolwright_linux::preflight::{kubelet_problems, node_port_problem};
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::kubernetes::{Flags, Ranges, takes_large_service_ranges};
 use serde_json::Value;
 
+use crate::release::Release;
 use crate::settings::{Config, K3s, Pool};
 
 /// Keys that hold addresses, with commas between.
@@ -127,5 +128,5 @@ impl K3s {
 }
 
 fn minor(cluster: &Cluster) -> Option<u32> {
-    kubernetes_minor(cluster.version.split_once('+')?.0)
+    Release::parse(&cluster.version).map(|release| release.minor)
 }

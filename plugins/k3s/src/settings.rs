@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use poolwright_linux::check::{Problems, kubernetes_minor, machines_of, pool_setting, setting};
+use poolwright_linux::check::{Problems, machines_of, pool_setting, setting};
 use poolwright_linux::login::{Login, Logins};
 use poolwright_linux::network::{self, NODES};
 use poolwright_linux::outside::SUPPORT;
@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::keys::{self, Scope};
+use crate::release::Release;
 
 /// Keys of k3s's `config.yaml`.
 pub(crate) type Config = BTreeMap<String, Value>;
@@ -28,6 +29,8 @@ pub struct K3s {
     pub(crate) datastore: Store,
     /// With `datastore: external`: the name under `secrets` of k3s's `datastore-endpoint`.
     pub(crate) datastore_secret: Option<String>,
+    /// Allows an upgrade to a release with etcd 3.6 from one whose etcd is older than 3.5.26.
+    pub(crate) skip_etcd_patch: bool,
     /// The binary's SHA-256, or one for each architecture. Without it, nodes check the binary
     /// against the release's own checksum file.
     pub(crate) sha256: Option<Checksum>,
@@ -63,6 +66,7 @@ impl Default for K3s {
         Self {
             datastore: Store::Etcd,
             datastore_secret: None,
+            skip_etcd_patch: false,
             sha256: None,
             artefact: None,
             release_mirror: None,
@@ -175,12 +179,7 @@ impl K3s {
 
     pub(crate) fn check(&self, cluster: &Cluster) -> Answer<()> {
         let mut problems = Problems::default();
-        let exact = cluster.version.split_once("+k3s").is_some_and(|(kubernetes, build)| {
-            kubernetes_minor(kubernetes).is_some()
-                && !build.is_empty()
-                && build.bytes().all(|b| b.is_ascii_digit())
-        });
-        if !exact {
+        if Release::parse(&cluster.version).is_none() {
             let message = format!("{:?} is not an exact k3s release", cluster.version);
             problems.add("/flavour/version", message, "name one in full, such as v1.34.1+k3s1");
         }

@@ -1,10 +1,13 @@
 #![allow(clippy::unwrap_used)]
 
+#[cfg(target_os = "linux")]
+mod backup;
 mod behaviour;
 mod preflight;
 mod rendering;
 #[cfg(target_os = "linux")]
 mod scripts;
+mod upgrade;
 
 use poolwright_k3s::K3s;
 use poolwright_linux::testing::{AWKWARD, recipe_of, with_every_role, with_vip};
@@ -68,9 +71,9 @@ fn options() -> Vec<(&'static str, Cluster)> {
 #[ignore = "needs shellcheck"]
 fn every_script_passes_shellcheck() {
     use poolwright_linux::testing::{scripts, shellcheck};
-    let recipes: Vec<_> =
-        options().iter().map(|(_, cluster)| recipe(cluster, CONTROL_PLANE)).collect();
+    let both = |(_, cluster)| [CONTROL_PLANE, WORKER].map(|role| recipe(&cluster, role));
+    let recipes: Vec<_> = options().into_iter().flat_map(both).collect();
     let scripts = scripts(&recipes);
-    assert_eq!(scripts.len(), 15, "{:?}", scripts.keys());
+    assert!(scripts.len() > 30, "{:?}", scripts.keys());
     assert_eq!(shellcheck(&scripts), "");
 }

@@ -9,7 +9,7 @@ const BINARY: &str = "/usr/local/bin/k3s";
 /// Copies the asset that the URL names from `/opt/release`.
 const CURL: &str = r#"while [ "$1" != -o ]; do shift; done; cp "/opt/release/${4##*/}" "$2""#;
 
-fn machine() -> (TempDir, Rehearsal) {
+pub fn machine() -> (TempDir, Rehearsal) {
     let folder = TempDir::new().unwrap();
     let machine = Rehearsal::new(folder.path());
     machine.stub("curl", CURL);
@@ -26,7 +26,7 @@ fn publish_checksum(machine: &Rehearsal) {
     machine.write("/opt/release/sha256sum-amd64.txt", &(other + str::from_utf8(&sum).unwrap()));
 }
 
-fn steps_of(settings: Value, role: &str, name: &str) -> Vec<Step> {
+pub fn steps_of(settings: Value, role: &str, name: &str) -> Vec<Step> {
     unit(&recipe(&sample(settings), role), name).steps.clone()
 }
 
@@ -175,4 +175,63 @@ fn a_database_whose_ipv6_address_comes_late_is_put_in_brackets() {
     let recipe = on_ipv6::<K3s>(cluster, CONTROL_PLANE);
     let config = stdin(unit(&recipe, "k3s").steps.last().unwrap()).to_string();
     assert!(config.contains("@tcp([«address of demo-support-1»]:3306)"), "{config}");
+}
+
+#[test]
+fn settings_with_which_k3s_keeps_exiting_give_way_to_the_earlier_ones() {
+    let (_folder, machine) = machine();
+    publish_checksum(&machine);
+    let config = "/etc/rancher/k3s/config.yaml";
+    let systemctl = format!(
+        "grep -q bad-flag {config} || exit 0; [ $1 != show ] || echo 3; [ $2 != is-active ]"
+    );
+    machine.stub("systemctl", &format!("[ $# -lt 2 ] && exit; {systemctl}"));
+    machine.stub("journalctl", "echo unknown flag");
+    machine.write("/etc/poolwright/k3s-started", "");
+    let configure = |flag: &str| {
+        let cluster = sample(json!({ "node-config": { "kubelet-arg": [flag] } }));
+        machine.run_unit(unit(&recipe(&cluster, WORKER), "k3s"))
+    };
+    configure("good-flag").unwrap();
+    let before = machine.read(config);
+    let error = configure("bad-flag").unwrap_err();
+    assert!(error.starts_with("unknown flag") && error.contains("the earlier ones"), "{error}");
+    assert_eq!(machine.read(config), before);
+
+    machine.write("/calls", "");
+    configure("good-flag").unwrap();
+    assert!(!machine.read("/calls").contains("systemctl stop"));
+    assert!(!machine.path("/etc/poolwright/k3s-proven.yaml").exists());
+}
+
+#[test]
+fn a_managed_file_that_was_edited_or_deleted_is_named_until_it_is_written_again() {
+    let (_folder, machine) = machine();
+    publish_checksum(&machine);
+    let recipe = recipe(&sample(json!({})), WORKER);
+    let [install, check] = ["k3s", "managed-files"].map(|name| unit(&recipe, name));
+    machine.run_unit(install).unwrap();
+    machine.run_unit(check).unwrap();
+    machine.write("/etc/rancher/k3s/config.yaml", "debug: true\n");
+    machine.sh("rm /etc/systemd/system/k3s-agent.service").unwrap();
+    assert_eq!(
+        machine.run_unit(check).unwrap_err(),
+        "/etc/rancher/k3s/config.yaml was edited, /etc/systemd/system/k3s-agent.service was deleted\n\
+         mend: engine run --reapply demo-workers-1\n"
+    );
+    machine.run_unit(install).unwrap();
+    machine.run_unit(check).unwrap();
+}
+
+#[test]
+fn a_binary_of_another_version_is_found_out_before_an_upgrade_and_is_not_kept() {
+    let (_folder, machine) = machine();
+    publish_checksum(&machine);
+    let check = |version: &str| {
+        let cluster = Cluster { version: version.into(), ..sample(json!({})) };
+        machine.run_unit(unit(&recipe(&cluster, CONTROL_PLANE), "before-upgrade"))
+    };
+    check(VERSION).unwrap();
+    assert!(check("v1.34.2+k3s1").unwrap_err().contains("asks for v1.34.2+k3s1"));
+    assert_eq!(std::fs::read_dir(machine.path("/usr/local/bin")).unwrap().count(), 0);
 }
