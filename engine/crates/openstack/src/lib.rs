@@ -21,7 +21,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use poolwright_model::Result;
 use poolwright_model::grants::Grants;
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::Owner;
@@ -30,6 +29,7 @@ use poolwright_model::provider::{
 };
 use poolwright_model::retry::{Patience, retry};
 use poolwright_model::wit::common::Inventory;
+use poolwright_model::{Failure, Result};
 use tokio::sync::{Mutex, OnceCell};
 use uuid::Uuid;
 
@@ -41,6 +41,8 @@ use crate::machine::poller::Poller;
 use crate::machine::supplies::Supplies;
 use crate::shared::{Change, Target};
 use crate::survey::Snapshot;
+
+const IMMOBILE: &str = "only the cloud's operator can move a server to another zone";
 
 /// A cluster's ID and a region.
 type Place = (Uuid, String);
@@ -102,8 +104,8 @@ impl Provider for Openstack {
     async fn inventory(&self) -> Result<Inventory> {
         let nobody =
             Owner { tenant: String::new(), cluster: String::new(), cluster_id: Uuid::nil() };
-        let (regions, records) = (BTreeSet::new(), BTreeMap::new());
-        let scope = Scope { owner: &nobody, cluster: None, regions: &regions, records: &records };
+        let (regions, records) = (&BTreeSet::new(), &BTreeMap::new());
+        let scope = Scope { owner: &nobody, cluster: None, regions, records, abandoned: &[] };
         Ok(self.survey(&scope).await?.inventory().clone())
     }
 
@@ -156,6 +158,10 @@ impl Provider for Openstack {
     async fn start(&self, job: &Job<'_>) -> Result<()> {
         let work = self.work(job).await?;
         persist(|| work.start()).await
+    }
+
+    async fn migrate(&self, job: &Job<'_>, host: &str) -> Result<()> {
+        Err(Failure::refused(format!("{} cannot move to {host}: {IMMOBILE}", job.machine.name)))
     }
 
     async fn check_unlocked(&self, job: &Job<'_>) -> Result<()> {

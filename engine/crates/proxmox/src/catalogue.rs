@@ -135,6 +135,7 @@ impl Catalogue {
                     kind: "qemu".into(),
                     node: host.name.clone(),
                     maxcpu: vm.cpus,
+                    hastate: guests.get(&vm.vmid.small()).and_then(|g| g.hastate.clone()),
                     ..vm
                 };
                 guests.insert(vm.vmid.small(), vm);
@@ -165,6 +166,17 @@ impl Catalogue {
 
     pub fn is_online(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|host| host.online)
+    }
+
+    pub fn is_ha_managed(&self, vmid: u32) -> bool {
+        let state = self.guests.get(&vmid).and_then(|guest| guest.hastate.as_deref());
+        state.is_some_and(|state| state != "ignored")
+    }
+
+    /// The path of a VM's configuration, on any host. It goes into commands.
+    pub fn file_of(&self, vm: &Resource) -> String {
+        let path = format!("/etc/pve/nodes/{}/qemu-server/{}.conf", vm.node, vm.vmid.0);
+        shlex::try_quote(&path).unwrap_or_default().into_owned()
     }
 
     /// The templates that the site grants.

@@ -13,6 +13,7 @@ mod options;
 mod placement;
 mod prerequisites;
 mod privileges;
+mod relocation;
 mod route;
 mod shared;
 mod site;
@@ -34,6 +35,7 @@ use poolwright_model::provider::{
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, FailureKind, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use uuid::Uuid;
 
 pub use crate::api::tls::{Presented, format_fingerprint, presented_certificate};
 use crate::api::{Api, Outcome, persist};
@@ -41,6 +43,7 @@ use crate::catalogue::Catalogue;
 pub use crate::kind::ProxmoxKind;
 use crate::machine::Worker;
 pub use crate::options::{CloneMode, IdRange, ProxmoxHardware, ProxmoxOptions};
+use crate::relocation::Relocator;
 pub use crate::site::{ProxmoxCredentials, ProxmoxSite, Trust};
 use crate::tags::TagRules;
 use crate::vmids::ClaimedIds;
@@ -53,6 +56,8 @@ pub struct Proxmox {
     clones_per_storage: usize,
     /// From the last survey, so that creating a machine does not list the site again.
     catalogue: tokio::sync::Mutex<Option<Arc<Catalogue>>>,
+    /// From each cluster's last survey, by its ID.
+    relocators: Mutex<HashMap<Uuid, Arc<Relocator>>>,
     claimed: Arc<ClaimedIds>,
     rivals: survey::Rivals,
     copies: Mutex<HashMap<String, Arc<Semaphore>>>,
@@ -67,6 +72,7 @@ impl Proxmox {
             artefacts,
             clones_per_storage: site.clones_per_storage.clamp(1, Semaphore::MAX_PERMITS),
             catalogue: tokio::sync::Mutex::default(),
+            relocators: Mutex::default(),
             claimed: Arc::default(),
             rivals: survey::Rivals::default(),
             copies: Mutex::default(),
@@ -93,6 +99,12 @@ impl Proxmox {
         }
         let catalogue = Catalogue::gather(&self.api, &self.grants, names).await?;
         Ok(cached.insert(Arc::new(catalogue)).clone())
+    }
+
+    fn relocator(&self, owner: &Owner) -> Result<Arc<Relocator>> {
+        let relocators = self.relocators.lock().unwrap_or_else(PoisonError::into_inner);
+        let relocator = relocators.get(&owner.cluster_id).cloned();
+        relocator.ok_or_else(|| Failure::site("a migration needs a survey of the site first"))
     }
 
     /// As the last survey found them.
@@ -126,6 +138,8 @@ impl Provider for Proxmox {
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>> {
         let snapshot = survey::take(self, scope).await?;
         *self.catalogue.lock().await = Some(snapshot.catalogue.clone());
+        let mut relocators = self.relocators.lock().unwrap_or_else(PoisonError::into_inner);
+        relocators.insert(scope.owner.cluster_id, snapshot.relocator.clone());
         Ok(Box::new(snapshot))
     }
 
@@ -167,6 +181,11 @@ impl Provider for Proxmox {
     async fn start(&self, job: &Job<'_>) -> Result<()> {
         let worker = Worker::new(self, job);
         persist(job.log, || worker.start()).await
+    }
+
+    async fn migrate(&self, job: &Job<'_>, host: &str) -> Result<()> {
+        let worker = Worker::new(self, job);
+        persist(job.log, || worker.relocate(host)).await
     }
 
     async fn check_unlocked(&self, job: &Job<'_>) -> Result<()> {

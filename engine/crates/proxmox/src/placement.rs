@@ -7,7 +7,7 @@ use poolwright_model::text::suggest;
 use poolwright_model::wit::placing::DiskDemand;
 
 use crate::CloneMode;
-use crate::api::wire::Storage;
+use crate::api::wire::{Resource, Storage};
 use crate::catalogue::{Catalogue, Host, Version, is_called};
 use crate::options::ProxmoxGrants;
 use crate::options::ProxmoxHardware;
@@ -254,13 +254,7 @@ impl Catalogue {
         let listed = || self.listed_templates().filter(|template| is_called(template, name));
         let found = || self.templates.iter().filter(|t| listed().any(|l| l.vmid.small() == t.id));
         let Some(best) = found().min_by_key(|t| (t.host != host, !self.is_shared(t), t.id)) else {
-            if let Some(away) = listed().next() {
-                let message = format!("template `{name}` is on `{}`, which is offline", away.node);
-                return Err(Problem::new("/image", message));
-            }
-            let known = self.listed_templates().filter_map(|template| template.name.as_deref());
-            let help = self.permissions.or_hidden(suggest(name, known), "/vms/VMID", "VM.Audit");
-            return Err(Problem::new("/image", format!("there is no template `{name}`")).help(help));
+            return Err(self.no_template(name));
         };
         match found().find(|other| other.host == best.host && other.id != best.id) {
             None => Ok(best),
@@ -270,6 +264,28 @@ impl Catalogue {
                 Err(Problem::new("/image", message).help("name the template by its VMID"))
             }
         }
+    }
+
+    fn no_template(&self, name: &str) -> Problem {
+        let remedy = |file: &str| {
+            format!(
+                "make a template of that name on another host; or, if its disks are on shared \
+                 storage, run `mv {file} /etc/pve/local/qemu-server/` on one"
+            )
+        };
+        if let Some(away) = self.listed_templates().find(|template| is_called(template, name)) {
+            let message = format!("template `{name}` is on `{}`, which is offline", away.node);
+            return Problem::new("/image", message).help(remedy(&self.file_of(away)));
+        }
+        let known = self.listed_templates().filter_map(|template| template.name.as_deref());
+        let mut help = self.permissions.or_hidden(suggest(name, known), "/vms/VMID", "VM.Audit");
+        // Proxmox forgets the names of guests whose host has stopped reporting them.
+        let is_hidden = |guest: &&Resource| guest.name.is_none() && !self.is_online(&guest.node);
+        if let Some(Resource { node, .. }) = self.guests.values().find(is_hidden) {
+            let remedy = remedy(&format!("/etc/pve/nodes/{node}/qemu-server/VMID.conf"));
+            help = format!("{help}; if it is on `{node}`, which is offline, {remedy}");
+        }
+        Problem::new("/image", format!("there is no template `{name}`")).help(help)
     }
 
     pub fn is_on_shared_storage(&self, vm: &Vm, drive: &Drive) -> bool {

@@ -35,14 +35,23 @@ fn family(storage: &Storage) -> Option<Family> {
     }
 }
 
+/// Whether a volume that no guest has open gets from the one storage to the other.
+pub fn streams(from: &Storage, to: &Storage, raw: bool) -> bool {
+    match (family(from), family(to)) {
+        (Some(Family::Files), Some(Family::Files)) | (Some(Family::Zfs), Some(Family::Zfs)) => true,
+        (Some(Family::Files | Family::Raw), Some(Family::Files | Family::Raw)) => raw,
+        _ => false,
+    }
+}
+
 impl<'a> Route<'a> {
     fn between(staging: &'a Storage, landing: &'a Storage) -> Option<Self> {
         let live = if staging.shared.is_set() {
             // Migration leaves a shared disk where it is.
             (staging.storage == landing.storage).then_some(false)?
         } else {
-            let from = family(staging)?;
-            family(landing).is_none_or(|to| (from == Family::Zfs) != (to == Family::Zfs))
+            family(staging)?;
+            !streams(staging, landing, true)
         };
         Some(Self { staging, landing, live })
     }

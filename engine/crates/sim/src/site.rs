@@ -36,6 +36,7 @@ impl Host {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct HostSettings {
     pub search_domain: Option<String>,
     pub nameservers: Vec<String>,
@@ -43,6 +44,11 @@ pub(crate) struct HostSettings {
     pub mtus: BTreeMap<String, u32>,
     /// Its `pvestatd` runs.
     pub measured: bool,
+    pub processor: String,
+    /// The device mappings that have no entry for it.
+    pub unmapped: BTreeSet<String>,
+    /// It is no member of the cluster any more.
+    pub removed: bool,
 }
 
 impl Default for HostSettings {
@@ -52,6 +58,9 @@ impl Default for HostSettings {
             nameservers: vec!["192.0.2.53".to_owned()],
             mtus: BTreeMap::new(),
             measured: true,
+            processor: "Simulated CPU".to_owned(),
+            unmapped: BTreeSet::new(),
+            removed: false,
         }
     }
 }
@@ -217,7 +226,13 @@ impl World {
         self.hosts.get(host).is_some_and(|host| host.online)
     }
 
+    /// The hosts that have not been removed.
+    pub fn cluster_hosts(&self) -> impl Iterator<Item = (&String, &Host)> {
+        self.hosts.iter().filter(|(_, host)| !host.settings.removed)
+    }
+
     pub fn is_quorate(&self) -> bool {
-        2 * self.hosts.values().filter(|host| host.online).count() > self.hosts.len()
+        2 * self.cluster_hosts().filter(|(_, host)| host.online).count()
+            > self.cluster_hosts().count()
     }
 }

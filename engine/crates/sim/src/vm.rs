@@ -1,6 +1,6 @@
 //! A virtual machine, and what happens when its power goes on or off.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -31,6 +31,11 @@ pub struct Vm {
     /// It runs, and its CPU is halted.
     #[serde(default)]
     pub paused: bool,
+    #[serde(default)]
+    pub(crate) highly_available: bool,
+    /// The hosts that its disks are replicated to.
+    #[serde(default)]
+    pub(crate) replicas: BTreeSet<String>,
     pub(crate) started_ms: u64,
     /// DHCP leases, by NIC.
     pub(crate) leases: BTreeMap<u32, IpNet>,

@@ -71,10 +71,16 @@ impl Work<'_> {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        match self.server().await? {
-            Some(server) => self.shut_down(server).await,
-            None => Ok(()),
-        }
+        let Some(server) = self.server().await? else { return Ok(()) };
+        let help = format!(
+            "if its hypervisor is down for good, run `openstack server delete {}`, which Nova \
+             does without it, and run again",
+            server.id
+        );
+        self.shut_down(server).await.map_err(|failure| match failure.kind {
+            FailureKind::Timeout => failure.help(help),
+            _ => failure,
+        })
     }
 
     pub(super) async fn shut_down(&self, server: Server) -> Result<()> {

@@ -18,7 +18,7 @@ use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::Difference;
 use poolwright_model::provider::{
-    Dimensions, Marked, ResourceChange, Scope, Sighting, Survey, Wanted, Work,
+    Dimensions, Marked, Mobility, ResourceChange, Scope, Sighting, Survey, Wanted, Work,
 };
 use poolwright_model::state::{Footprint, MachineRecord, Phase};
 use poolwright_model::wit::common::Inventory;
@@ -31,7 +31,7 @@ use crate::api::objects::{Server, Status};
 use crate::api::{Api, Cloud, Session};
 use crate::machine::wiring::{MOST_NICS, late_values, pairs};
 use crate::machine::{PROJECT, unmarked};
-use crate::{keys, region_of};
+use crate::{IMMOBILE, keys, region_of};
 
 pub struct Snapshot {
     inventory: Inventory,
@@ -43,6 +43,8 @@ pub struct Snapshot {
     recorded: HashMap<String, String>,
     /// Why a remembered server that no listing shows may exist all the same, by ID.
     unseen: HashMap<String, String>,
+    /// The machines that those servers are.
+    in_doubt: Vec<(Machine, String)>,
 }
 
 /// The regions that the document and the state use or, with no document, all that are granted.
@@ -113,7 +115,12 @@ impl Snapshot {
                 checks.push(doubt(api(region), id));
             }
         }
-        let unseen = join_all(checks).await.into_iter().flatten().collect();
+        let unseen: HashMap<_, _> = join_all(checks).await.into_iter().flatten().collect();
+        let in_doubt = scope.records.values().filter_map(|record| {
+            let id = record.footprint.id.clone().filter(|id| unseen.contains_key(id))?;
+            Some((record.machine.clone(), id))
+        });
+        let in_doubt = in_doubt.collect();
 
         let images = regions.values().flat_map(|region| &region.catalogue.images);
         let images =
@@ -134,6 +141,7 @@ impl Snapshot {
             cluster: scope.cluster.cloned(),
             recorded: recorded.map(|(n, r)| (n.clone(), region_of(&r.machine).into())).collect(),
             unseen,
+            in_doubt,
         })
     }
 
@@ -291,6 +299,18 @@ impl Survey for Snapshot {
         let made = &record.machine;
         let comparison = Comparison { region, server, made, wanted, found: Vec::new() };
         Ok(comparison.run(&pairs(made, pod_ranges, self.vip())))
+    }
+
+    fn mobility(&self, _: &MachineRecord, _: &str) -> Mobility {
+        Mobility::None(IMMOBILE.to_owned())
+    }
+
+    fn before_host_returns(&self, record: &MachineRecord) -> String {
+        let id = record.footprint.id.as_deref().unwrap_or(&record.machine.name);
+        format!(
+            "Run `openstack --os-region-name {} server delete {id}` as soon as Nova answers for it.",
+            region_of(&record.machine)
+        )
     }
 
     fn resources(&self, wanted: Option<&Wanted<'_>>) -> Vec<ResourceChange> {

@@ -33,6 +33,8 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
         let message = user_data::too_large(machine, *size);
         problems.push(Problem::new("/flavour", message).help(user_data::TOO_LARGE_HELP));
     }
+    let given_up = snapshot.in_doubt.iter().filter(|(m, _)| work.dead_hosts.contains(&*m.host));
+    problems.extend(given_up.map(|(machine, id)| cannot_give_up(machine, id)));
     for region in snapshot.regions.values() {
         let changes = work.resources.iter().filter_map(|change| Change::of(change).ok());
         let changes: Vec<Change> =
@@ -52,6 +54,15 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
         problems.extend(blocked(region, &changes));
     }
     problems
+}
+
+/// Neutron keeps its ports, and with them its addresses, for as long as Nova keeps the server.
+fn cannot_give_up(machine: &Machine, id: &str) -> Problem {
+    let message = format!(
+        "{} cannot be given up: Nova does not answer for server {id}, which keeps its ports",
+        machine.name
+    );
+    Problem::new("", message).help("ask the cloud's operator to delete that server, and run again")
 }
 
 /// Checks fixed addresses against other ports and against allocation pools.

@@ -1,5 +1,5 @@
 use poolwright_model::grants::Grants;
-use poolwright_model::provider::{Dimensions, Provider, Sighting, Work};
+use poolwright_model::provider::{Dimensions, Mobility, Provider, Sighting, Work};
 use serde_json::json;
 
 use crate::mock::PASSWORD;
@@ -82,6 +82,17 @@ async fn a_server_that_a_listing_leaves_out_is_unknown_and_not_absent() {
         call.contains("servers/detail").then(|| (200, json!({ "servers": [] })))
     });
     assert!(matches!(rig.sighting().await, Sighting::Unknown { .. }));
+
+    let work = Work { dead_hosts: [&*rig.machines[0].host].into(), ..Work::default() };
+    let problems = rig.survey().await.unwrap().preflight(&work);
+    assert!(problems[0].message.contains("cannot be given up"), "{problems:?}");
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_move_a_server() {
+    let rig = Rig::built(1).await;
+    let mobility = rig.survey().await.unwrap().mobility(&rig.record(0), "One/other");
+    assert!(matches!(mobility, Mobility::None(why) if why.contains("the cloud's operator")));
 }
 
 #[tokio::test]

@@ -153,7 +153,13 @@ impl Rig {
         let records: BTreeMap<_, _> = records.map(|r| (r.machine.name.clone(), r)).collect();
         let (cluster, regions) = (Some(&self.cluster), &BTreeSet::new());
         self.provider
-            .survey(&Scope { owner: &self.owner, cluster, regions, records: &records })
+            .survey(&Scope {
+                owner: &self.owner,
+                cluster,
+                regions,
+                records: &records,
+                abandoned: &[],
+            })
             .await
     }
 

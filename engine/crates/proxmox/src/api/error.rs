@@ -49,6 +49,11 @@ impl Kind {
         }
     }
 
+    /// Whether [`persist`] tries again.
+    pub fn is_passing(self) -> bool {
+        !matches!(self, Self::Denied | Self::BadParameter | Self::Other)
+    }
+
     pub fn is_silence(self) -> bool {
         matches!(self, Self::Lost | Self::Unreachable)
     }

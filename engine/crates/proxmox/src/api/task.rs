@@ -14,6 +14,7 @@ use super::{Api, Error, Kind, Outcome, Params, escape, node_path};
 
 /// A task may be unknown for a moment after it starts.
 const TIME_TO_APPEAR: Duration = Duration::from_secs(5);
+pub const TIME_TO_COPY: Duration = Duration::from_secs(2 * 3600);
 const MOST_LOG_LINES: usize = 5000;
 const SHOWN_LOG_LINES: usize = 12;
 
@@ -36,7 +37,7 @@ impl Upid {
     fn deadline(&self) -> Duration {
         let copies =
             matches!(&*self.kind, "qmclone" | "qmcreate" | "qmigrate" | "qmmove" | "imgcopy");
-        Duration::from_secs(if copies { 2 * 3600 } else { 600 })
+        if copies { TIME_TO_COPY } else { Duration::from_secs(600) }
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Resource {
     pub qmpstatus: String,
     pub tags: String,
     pub template: Number,
+    /// Only in the cluster's list, and only for a guest that high availability knows.
+    pub hastate: Option<String>,
     pub maxcpu: Number,
     /// A host's own list has this in place of `maxcpu`.
     pub cpus: Number,
@@ -132,6 +134,13 @@ impl Api {
     /// The VMs and containers that the credentials may see. Only IDs and hosts are up to date.
     pub async fn guests(&self) -> Outcome<Vec<Resource>> {
         self.get("/cluster/resources", Params::of("type", "vm")).await
+    }
+
+    /// Whether the cluster has lost or removed this host.
+    pub async fn is_away(&self, host: &str) -> Outcome<bool> {
+        let hosts: Vec<Resource> =
+            self.get("/cluster/resources", Params::of("type", "node")).await?;
+        Ok(hosts.iter().find(|listed| listed.node == host).is_none_or(|h| h.status == "offline"))
     }
 
     /// Whether any guest has this ID, visible or not.

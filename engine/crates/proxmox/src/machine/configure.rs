@@ -19,7 +19,7 @@ use crate::vm::{Edit, Vm, disks, first_boot};
 
 impl Worker<'_> {
     pub async fn update(&self) -> Outcome<()> {
-        let vm = self.find_existing().await?;
+        let vm = self.restore_cloud_init_drive(self.find_existing().await?).await?;
         let (vm, drift) = self.prepare_edit(vm).await?;
         let edit = match self.power(&vm).await? {
             Power::Off => drift.edit,

@@ -36,7 +36,11 @@ impl Search<'_> {
     /// The running tasks that may be making the machine. They must end before it is looked for.
     pub async fn makers(&self) -> Outcome<Vec<Upid>> {
         let Some(source) = notes::in_doubt(self.footprint) else { return Ok(Vec::new()) };
-        let mut tasks = self.api.running_tasks(source).await?;
+        let mut tasks = match self.api.running_tasks(source).await {
+            // Its tasks have ended with it.
+            Err(_) if self.api.is_away(source).await? => Vec::new(),
+            tasks => tasks?,
+        };
         let known = notes::task(self.footprint);
         tasks.retain(|task| match (&known, task.kind.as_str()) {
             (Some(known), _) => known == task,

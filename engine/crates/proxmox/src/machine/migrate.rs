@@ -44,12 +44,8 @@ impl Worker<'_> {
         if route.live {
             vm = self.start_frozen(vm).await?;
         }
-        let params = Params::of("target", &machine.host)
-            .with("with-local-disks", 1)
-            .with_some("online", route.live.then_some(1))
-            .with_some("targetstorage", (staging != landing).then_some(landing));
-        self.job.log.progress(&format!("moving VM {id} to {}", machine.host));
-        self.act(Method::POST, &vm, "/migrate", params).await?;
+        let storage = (staging != landing).then(|| landing.clone());
+        self.ask_to_migrate(&vm, &machine.host, route.live, storage).await?;
         let vm = self.read_ours(&machine.host, id).await?;
         if route.live { self.power_off(&vm).await } else { Ok(vm) }
     }

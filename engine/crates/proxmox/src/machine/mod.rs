@@ -7,6 +7,7 @@ pub mod locate;
 mod migrate;
 pub mod notes;
 mod power;
+mod relocate;
 
 use std::sync::atomic::AtomicU32;
 

@@ -19,6 +19,10 @@ pub const STORAGE: &str = "storage";
 pub const CLOUD_INIT_DRIVE: &str = "cloud-init-drive";
 /// Those that matter only until the VM has been set up.
 pub const WHILE_UNFINISHED: [&str; 5] = [SOURCE, TASK, SEEN, STORAGE, CLOUD_INIT_DRIVE];
+/// The host that runs a migration of ours, until that is known to be over.
+pub const LEAVING: &str = "leaving";
+/// The drive that a migration took the cloud-init volume out of, until it has a new one.
+pub const EMPTIED_DRIVE: &str = "emptied-drive";
 
 pub fn vmid(footprint: &Footprint) -> Option<u32> {
     footprint.id.as_ref()?.parse().ok()

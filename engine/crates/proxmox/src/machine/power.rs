@@ -20,7 +20,7 @@ const HA_DEADLINE: Duration = Duration::from_secs(180);
 
 impl Worker<'_> {
     pub async fn start(&self) -> Outcome<()> {
-        let vm = self.find_existing().await?;
+        let vm = self.restore_cloud_init_drive(self.find_existing().await?).await?;
         match self.power(&vm).await? {
             Power::Off => self.power_on(&vm).await,
             Power::Paused => self.resume(&vm).await,

@@ -10,6 +10,7 @@ use poolwright_model::mark::LOCAL_TENANT;
 use poolwright_model::provider::Sighting;
 
 use super::Snapshot;
+use crate::api::wire::Resource;
 use crate::machine::notes;
 use crate::options::ProxmoxHardware;
 use crate::vmids;
@@ -57,8 +58,15 @@ impl Allocation<'_> {
     /// Only its successor waits for a machine to be deleted.
     fn is_free(&self, id: u32, machine: &Machine) -> bool {
         let inherits = self.freed.contains(&id.to_string())
+            && self.out_of_reach(id).is_none()
             && self.snapshot.mark_of(id).is_none_or(|mark| mark.machine_name() == machine.name);
         !self.given.contains_key(&id) && (inherits || !is_taken(self.snapshot, id))
+    }
+
+    /// The guest with this ID, if its host is away.
+    fn out_of_reach(&self, id: u32) -> Option<&Resource> {
+        let catalogue = &self.snapshot.catalogue;
+        catalogue.guests.get(&id).filter(|guest| !catalogue.is_online(&guest.node))
     }
 
     fn give(&mut self, machine: &mut Machine, id: u32) {
@@ -80,6 +88,14 @@ impl Allocation<'_> {
             "is outside the VMIDs that Proxmox, the pool and the site allow".to_owned()
         } else if let Some(other) = self.given.get(&id) {
             format!("is also that of {other}")
+        } else if let Some(old) = self.out_of_reach(id).filter(|old| is_operator && old.is_vm()) {
+            let message =
+                format!("the pinned VMID {id} of {} is still held by `{}`", machine.name, old.node);
+            return Err(Problem::new("/proxmox/first-vmid", message).help(format!(
+                "leave `first-vmid` out, which changes no machine that exists; or, if that host \
+                 never returns, run `rm {}` on another",
+                self.snapshot.catalogue.file_of(old)
+            )));
         } else if !self.is_free(id, machine) {
             match guest.and_then(|guest| guest.name.as_ref().zip(Some(&guest.node))) {
                 Some((name, host)) => format!("is taken by `{name}` on {host}"),

@@ -1,4 +1,5 @@
-//! Whether there is room for machines that grow. The layout answers only for new ones.
+//! Whether there is room for machines that grow, and for the disks of those that move. The layout
+//! answers only for what a new one takes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -32,7 +33,8 @@ pub fn shortages<'a>(snapshot: &Snapshot, work: &Work<'a>) -> Vec<(&'a Machine, 
     let mut accounts = BTreeMap::<Supply, Account<'a>>::new();
     let resized = work.update.iter().map(|machine| (*machine, growth(snapshot, machine)));
     let replaced = work.replace.iter().map(|machine| (*machine, whole(snapshot, machine)));
-    for (machine, uses) in resized.chain(replaced) {
+    let moved = work.migrate.iter().map(|(machine, to)| (*machine, cargo(snapshot, machine, to)));
+    for (machine, uses) in resized.chain(replaced).chain(moved) {
         for (supply, bytes) in uses {
             let account = accounts.entry(supply).or_default();
             account.for_growth += bytes;
@@ -94,6 +96,14 @@ fn whole(snapshot: &Snapshot, machine: &Machine) -> Vec<Use> {
     let disks = snapshot.catalogue.place(hardware, host).into_iter().flat_map(|place| place.disks);
     let disks = disks.filter_map(|demand| disk(snapshot, host, &demand.storage, demand.size));
     disks.chain([(Supply::Memory(host.clone()), hardware.memory.0.into())]).collect()
+}
+
+/// What a machine's local disks take on the host that it moves to.
+fn cargo(snapshot: &Snapshot, machine: &Machine, host: &str) -> Vec<Use> {
+    let Ok((vm, relocation)) = snapshot.relocation(machine, host) else { return Vec::new() };
+    // A migration that is under way has its space already.
+    let bytes = relocation.cargo.bytes.iter().filter(|_| vm.get("lock") != Some("migrate"));
+    bytes.filter_map(|(storage, bytes)| disk(snapshot, host, storage, *bytes)).collect()
 }
 
 /// What a machine's VM gives back when it is deleted.

@@ -20,6 +20,7 @@ use crate::catalogue::Catalogue;
 use crate::machine::locate::{Location, Search};
 use crate::machine::notes;
 use crate::options::ProxmoxHardware;
+use crate::relocation::Relocator;
 use crate::shared::image::{self, Content, StorageFolder};
 use crate::shared::pool;
 use crate::tags::TagRules;
@@ -44,14 +45,16 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         || scope.cluster.is_some_and(|cluster| has_spare_iso(&images, owner, cluster));
     let mut vms = read_vms(api, &catalogue, scope, everything, &BTreeMap::new()).await?;
     let searches: Vec<_> =
-        scope.records.values().map(|record| sight(api, &catalogue, &vms, owner, record)).collect();
+        instances(scope).map(|record| sight(api, &catalogue, &vms, owner, record)).collect();
     let sighted = try_join_all(searches).await?;
 
     let mut sightings = BTreeMap::new();
-    for (record, (sighting, vm)) in scope.records.values().zip(sighted) {
+    for (index, (record, (sighting, vm))) in instances(scope).zip(sighted).enumerate() {
         vms.extend(vm.map(|vm| (vm.id, vm)));
         let (machine, footprint) = (record.machine.clone(), record.footprint.clone());
-        sightings.insert(machine.instance, Seen { sighting, has_twin: false, machine, footprint });
+        let is_abandoned = index < scope.abandoned.len();
+        let seen = Seen { sighting, has_twin: false, is_abandoned, machine, footprint };
+        sightings.insert(seen.machine.instance, seen);
     }
     rule_out_twins(api, &catalogue, scope, &mut vms, &mut sightings).await?;
     let is_ours = |vm: &&Vm| vm.stamp.as_ref().is_some_and(|stamp| stamp.mark.owner == *owner);
@@ -60,9 +63,11 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
     catalogue.tag_rules = tag_rules;
     catalogue.read_offers(api, &hardware, &ours).await?;
     let image_sizes = read_image_sizes(api, owner, &images, &hardware).await;
+    let catalogue = Arc::new(catalogue);
     Ok(Snapshot {
+        relocator: Arc::new(Relocator::read(api, catalogue.clone(), &pools, &ours).await?),
         inventory: catalogue.inventory(&ours.iter().map(|vm| vm.id).collect()),
-        catalogue: Arc::new(catalogue),
+        catalogue,
         owner: owner.clone(),
         pool_paths: pools.iter().map(|pool| (pool.name.clone(), pool.path.clone())).collect(),
         vms,
@@ -72,6 +77,11 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         image_sizes,
         ids,
     })
+}
+
+/// The abandoned ones, then those in use.
+fn instances<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a MachineRecord> + use<'a> {
+    scope.abandoned.iter().chain(scope.records.values())
 }
 
 fn template_names(hardware: &[&Hardware]) -> BTreeSet<String> {
@@ -183,7 +193,7 @@ async fn read_ids(
         answer => answer?.small(),
     };
 
-    for record in scope.records.values() {
+    for record in instances(scope) {
         // One that is not made yet will ask for its planned ID.
         let planned = || record.machine.id.as_ref()?.parse().ok();
         reserved.extend(notes::vmid(&record.footprint).or_else(planned));
@@ -202,7 +212,7 @@ pub(super) async fn read_vms(
     already: &BTreeMap<u32, Vm>,
 ) -> Outcome<BTreeMap<u32, Vm>> {
     let recorded: HashSet<u32> =
-        scope.records.values().filter_map(|record| notes::vmid(&record.footprint)).collect();
+        instances(scope).filter_map(|record| notes::vmid(&record.footprint)).collect();
     let prefix = format!("{}-", scope.owner.cluster);
     let mut reads = Vec::new();
     for (&id, guest) in catalogue.guests.iter().filter(|(id, _)| !already.contains_key(id)) {
@@ -298,7 +308,9 @@ async fn location(
     vm: Option<&Vm>,
 ) -> Outcome<Location> {
     if let Some(guest) = listed.filter(|guest| !catalogue.is_online(&guest.node)) {
-        return Ok(Location::Unknown(format!("its host `{}` is offline", guest.node)));
+        let is_member = catalogue.hosts.contains_key(&guest.node);
+        let state = if is_member { "is offline" } else { "has left the Proxmox cluster" };
+        return Ok(Location::Unknown(format!("its host `{}` {state}", guest.node)));
     }
     if let Some(source) = notes::in_doubt(search.footprint) {
         if !search.makers().await?.is_empty() {

@@ -2,6 +2,7 @@
 
 mod assign;
 mod capacity;
+mod dead_hosts;
 mod gather;
 mod preflight;
 mod resources;
@@ -17,9 +18,9 @@ use poolwright_model::cluster::Pool;
 use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::{Mark, Owner};
-use poolwright_model::plan::Difference;
+use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::{
-    Dimensions, Marked, ResourceChange, Sighting, Survey, Wanted, Work,
+    Dimensions, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted, Work,
 };
 use poolwright_model::state::{Footprint, MachineRecord};
 use poolwright_model::units::Size;
@@ -32,6 +33,7 @@ pub use self::rivals::Rivals;
 use crate::catalogue::{Catalogue, Host};
 use crate::machine::notes;
 use crate::options::ProxmoxHardware;
+use crate::relocation::{Relocation, Relocator};
 use crate::shared::image::{StorageFolder, Volume};
 use crate::shared::pool::ResourcePool;
 use crate::vm::drift::{Drift, Goal};
@@ -41,6 +43,7 @@ use crate::vmids::ClaimedIds;
 
 pub struct Snapshot {
     pub catalogue: Arc<Catalogue>,
+    pub relocator: Arc<Relocator>,
     owner: Owner,
     inventory: Inventory,
     /// The configurations of the VMs that may be this cluster's.
@@ -60,6 +63,8 @@ struct Seen {
     sighting: Sighting,
     /// It is unknown because it may live on under another VMID.
     has_twin: bool,
+    /// It was given up with its host, and its name may be a successor's.
+    is_abandoned: bool,
     /// As recorded.
     machine: Machine,
     footprint: Footprint,
@@ -103,8 +108,17 @@ impl Snapshot {
         Some((vm, Drift::of(vm, Goal { machine: wanted, born_with: &footprint.nics, tag_rules })))
     }
 
+    fn relocation(&self, machine: &Machine, host: &str) -> Result<(&Vm, Relocation), String> {
+        let (vm, _) = self.finished(machine).ok_or("it has not been set up yet")?;
+        Ok((vm, self.relocator.plan(vm, machine, host)?))
+    }
+
+    fn is_running(&self, vm: &Vm) -> bool {
+        self.catalogue.guests.get(&vm.id).is_some_and(|guest| guest.is_running())
+    }
+
     fn recorded(&self) -> impl Iterator<Item = &Machine> {
-        self.sightings.values().map(|seen| &seen.machine)
+        self.sightings.values().filter(|seen| !seen.is_abandoned).map(|seen| &seen.machine)
     }
 
     fn mark_of(&self, vmid: u32) -> Option<&Mark> {
@@ -225,11 +239,37 @@ impl Survey for Snapshot {
         for ((field, recorded), (_, to)) in recorded.iter().zip(notes::ancestry(&wanted.hardware)) {
             drift.outdated(*field, footprint.notes.get(*field).unwrap_or(recorded), to);
         }
+        if vm.host != wanted.host {
+            // Its disks are where a machine that was made on this host would have them.
+            let usual = &self.relocator.hardware_on(wanted, &vm.host).root.storage;
+            let is_usual = |storage| usual.as_ref().is_none_or(|usual| *usual == storage);
+            drift.differences.retain(|d| d.field != "storage" || !is_usual(d.from.clone()));
+        }
+        if footprint.notes.contains_key(notes::EMPTIED_DRIVE)
+            && let Some(storage) = vm.storage_for_cloud_init(&wanted.hardware)
+        {
+            drift.note("cloud-init drive", "none", storage, Impact::Live);
+        }
         Ok(drift.differences)
+    }
+
+    fn mobility(&self, record: &MachineRecord, host: &str) -> Mobility {
+        match self.relocation(&record.machine, host) {
+            Ok((vm, relocation)) => relocation.mobility(self.is_running(vm)),
+            Err(why) => Mobility::None(why),
+        }
+    }
+
+    fn before_host_returns(&self, record: &MachineRecord) -> String {
+        dead_hosts::before_host_returns(self, record)
     }
 
     fn resources(&self, wanted: Option<&Wanted<'_>>) -> Vec<ResourceChange> {
         resources::plan(self, wanted)
+    }
+
+    fn removable(&self, dead_hosts: &BTreeSet<&str>) -> (Vec<ResourceChange>, Vec<String>) {
+        (resources::plan(self, None), dead_hosts::left_behind(self, dead_hosts))
     }
 
     fn preflight(&self, work: &Work<'_>) -> Vec<Problem> {

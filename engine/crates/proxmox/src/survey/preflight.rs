@@ -6,11 +6,12 @@ use poolwright_model::Problem;
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::Impact;
-use poolwright_model::provider::{Sighting, Work};
+use poolwright_model::provider::{Mobility, Sighting, Work};
 
 use super::{Seen, Snapshot, about, capacity};
 use crate::api::wire::Power;
 use crate::catalogue::Catalogue;
+use crate::machine::notes;
 use crate::options::ProxmoxHardware;
 use crate::placement::Origin;
 use crate::privileges::{self, MissingPrivileges};
@@ -50,6 +51,7 @@ pub fn check(snapshot: &Snapshot, work: &Work<'_>) -> Found {
         }
     }
     work.update.iter().for_each(|machine| check.update(machine));
+    work.migrate.iter().for_each(|(machine, host)| check.migration(machine, host));
     for (machine, problem) in capacity::shortages(snapshot, work) {
         check.report(machine, problem);
     }
@@ -274,6 +276,40 @@ impl Check<'_> {
         }
     }
 
+    fn migration(&mut self, machine: &Machine, host: &str) {
+        let (vm, relocation) = match self.snapshot.relocation(machine, host) {
+            Ok(found) => found,
+            Err(why) => return self.report(machine, about(machine, Problem::new("", why))),
+        };
+        let cargo = &relocation.cargo;
+        self.need_on_vm(machine, vm.id, "VM.Migrate");
+        if relocation.mobility(self.snapshot.is_running(vm)) != Mobility::Live {
+            self.need_on_vm(machine, vm.id, "VM.PowerMgmt");
+        }
+        for storage in cargo.storages.values() {
+            self.need_on_vm(machine, vm.id, "VM.Config.Disk");
+            self.need_space(machine, storage);
+        }
+        if let Some(storage) = &cargo.cloud_init_storage {
+            self.need_on_vm(machine, vm.id, "VM.Config.CDROM");
+            self.need_on_vm(machine, vm.id, "VM.Config.Cloudinit");
+            self.need_space(machine, storage);
+        }
+        let noted = self.snapshot.finished(machine).map(|(_, footprint)| &footprint.notes);
+        match vm.get("lock") {
+            // The run waits for the migration that a killed one began.
+            Some("migrate") if noted.is_some_and(|noted| noted.contains_key(notes::LEAVING)) => {}
+            Some("suspended") => {
+                let problem = Problem::new("", format!("VM {} is hibernated", vm.id));
+                self.report(
+                    machine,
+                    about(machine, problem.help(format!("run `qm start {}`", vm.id))),
+                );
+            }
+            _ => self.lock(machine, vm),
+        }
+    }
+
     fn deletion(&mut self, machine: &Machine) {
         // Its own VMID would pass for deleted, and the next cluster would meet the copy.
         if let Some(Seen { sighting: Sighting::Unknown { reason }, has_twin: true, .. }) =
@@ -283,7 +319,7 @@ impl Check<'_> {
         }
         let Some((vm, _)) = self.snapshot.finished(machine) else { return };
         self.need_on_vm(machine, vm.id, "VM.Allocate");
-        if self.catalogue.guests.get(&vm.id).is_some_and(|guest| guest.is_running()) {
+        if self.snapshot.is_running(vm) {
             self.need_on_vm(machine, vm.id, "VM.PowerMgmt");
         }
         match vm.obstacle_to_deletion() {

@@ -33,7 +33,7 @@ impl Rivals {
         }
         let (api, regions, records) = (&proxmox.api, &BTreeSet::new(), &BTreeMap::new());
         let catalogue = Catalogue::gather(api, &proxmox.grants, BTreeSet::new()).await?;
-        let scope = Scope { owner, cluster: None, regions, records };
+        let scope = Scope { owner, cluster: None, regions, records, abandoned: &[] };
         let vms = read_vms(api, &catalogue, &scope, false, &BTreeMap::new()).await?;
         let is_rival = |other: &Owner| {
             (&other.tenant, &other.cluster) == (&owner.tenant, &owner.cluster) && other != owner

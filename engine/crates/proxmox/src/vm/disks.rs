@@ -2,6 +2,7 @@
 
 use poolwright_model::Problem;
 use poolwright_model::hardware::{Bus, Cache, Disk, Hardware};
+use poolwright_model::machine::Machine;
 use poolwright_model::plan::Impact;
 use poolwright_model::units::Size;
 
@@ -69,7 +70,8 @@ fn options(drive: &Properties) -> [(&'static str, String); 5] {
 }
 
 /// A problem's path starts at the pool.
-pub fn compare(drift: &mut Drift, vm: &Vm, hardware: &Hardware) -> Result<(), Problem> {
+pub fn compare(drift: &mut Drift, vm: &Vm, machine: &Machine) -> Result<(), Problem> {
+    let hardware = &machine.hardware;
     let listed = vm.stamp.as_ref().map_or(&[][..], |stamp| &stamp.disks);
     let root = listed.first().and_then(|key| vm.drive(key));
     match &root {
@@ -99,7 +101,9 @@ pub fn compare(drift: &mut Drift, vm: &Vm, hardware: &Hardware) -> Result<(), Pr
                 return Err(Problem::new(path, message).help("give the data disk another `slot`"));
             }
             (None, None) => {
-                let storage = disk.storage.as_deref().or(hardware.root.storage.as_deref());
+                // The root disk's storage may have had another name where the VM was made.
+                let usual = hardware.root.storage.as_deref().filter(|_| vm.host == machine.host);
+                let storage = disk.storage.as_deref().or(usual);
                 if let Some(storage) = storage.or(root.as_ref().and_then(Drive::storage)) {
                     add(drift, vm, &field, disk, storage);
                 }

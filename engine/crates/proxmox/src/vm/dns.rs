@@ -26,6 +26,21 @@ pub struct HostDns {
     dns3: String,
 }
 
+impl HostDns {
+    /// What Proxmox fills in for `vm`.
+    pub fn given_to(&self, vm: &Vm) -> (Option<[&str; 3]>, Option<&str>) {
+        let servers =
+            vm.get("nameserver").is_none().then_some([&*self.dns1, &self.dns2, &self.dns3]);
+        (servers, vm.get("searchdomain").is_none().then_some(&self.search))
+    }
+}
+
+/// As the VMs that the first release made may.
+pub fn follows_host(vm: &Vm) -> bool {
+    vm.get("citype").is_some()
+        && (vm.get("nameserver").is_none() || vm.get("searchdomain").is_none())
+}
+
 /// Each option, and the value that the cluster file or else the template gives it.
 fn chosen(vm: &Vm, hardware: &Hardware) -> [(&'static str, Option<String>); 2] {
     let networks = || hardware.nics.iter().map(|nic| &nic.network);

@@ -45,7 +45,7 @@ impl Drift {
         let mut drift = Self::default();
         drift.compare_options(vm, wanted, tag_rules);
         drift.compare_compute(vm, &wanted.hardware);
-        disks::compare(&mut drift, vm, &wanted.hardware)?;
+        disks::compare(&mut drift, vm, wanted)?;
         for (index, spec) in wanted.hardware.nics.iter().enumerate() {
             drift.compare_nic(vm, index, spec, born_with.get(index));
         }

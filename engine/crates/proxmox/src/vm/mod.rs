@@ -13,6 +13,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use poolwright_model::Problem;
+use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Nic;
 use poolwright_model::units::{Mac, Size};
 use serde::Deserialize;
@@ -22,6 +23,7 @@ use self::mark::Stamp;
 use self::property::{Properties, is_true};
 use crate::api::wire::Number;
 use crate::api::{Api, Outcome, Params, node_path};
+use crate::options::ProxmoxHardware;
 use crate::tags;
 
 /// What a VM without a CPU type runs with. Every host has it.
@@ -215,6 +217,41 @@ impl Vm {
         self.properties("cpu", "cputype").main.unwrap_or_else(|| DEFAULT_CPU.to_owned())
     }
 
+    /// Its guest sees all that its host's processor can do.
+    pub fn has_host_cpu(&self) -> bool {
+        matches!(&*self.cpu_type(), "host" | "max")
+    }
+
+    /// The keys that pass something of its host's through, and whether a mapping names that.
+    pub fn host_devices(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.settings.iter().filter_map(|(key, value)| {
+            let device = Properties::parse(value, "host");
+            let is_mapped = match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
+                "serial" if value == "socket" => return None,
+                "usb" if device.main.as_ref().is_some_and(|d| d.eq_ignore_ascii_case("spice")) => {
+                    return None;
+                }
+                "usb" | "hostpci" => device.get("mapping").is_some(),
+                "virtiofs" => true,
+                "serial" | "parallel" | "ivshmem" => false,
+                _ => return None,
+            };
+            Some((key.as_str(), is_mapped))
+        })
+    }
+
+    /// `parent` names the snapshot that its present state stems from.
+    pub fn has_snapshots(&self) -> bool {
+        self.get("parent").is_some()
+    }
+
+    /// Where a cloud-init drive is to be made. None if it has one.
+    pub fn storage_for_cloud_init(&self, hardware: &Hardware) -> Option<String> {
+        let root = || Some(self.boot_disk()?.storage()?.to_owned());
+        let storage = hardware.proxmox().cloud_init_storage.clone().or_else(root);
+        storage.filter(|_| self.cloud_init_drive().is_none())
+    }
+
     pub fn tags(&self) -> Vec<&str> {
         tags::split(self.get("tags").unwrap_or_default()).collect()
     }
@@ -309,6 +346,17 @@ impl Drive {
 
     pub fn is_raw(&self) -> bool {
         ![".qcow2", ".vmdk"].iter().any(|extension| self.volume().ends_with(extension))
+    }
+
+    /// A linked clone's name starts with that of its base.
+    pub fn is_linked(&self) -> bool {
+        self.volume().rsplit([':', '/']).skip(1).any(|part| part.starts_with("base-"))
+    }
+
+    /// A disk or an optical drive of the host's, and not declared to be on every host.
+    pub fn is_host_device(&self) -> bool {
+        self.volume() == "cdrom"
+            || (self.volume().starts_with('/') && self.properties.flag("shared") != Some(true))
     }
 
     pub fn is_cdrom(&self) -> bool {

@@ -100,7 +100,7 @@ async fn assert_gone(rig: &Rig, case: &str) {
 }
 
 /// Drops the work when the site stalls, as a kill would.
-async fn kill<T>(rig: &Rig, work: impl Future<Output = T>) {
+pub async fn kill<T>(rig: &Rig, work: impl Future<Output = T>) {
     tokio::select! {
         _ = work => panic!("the call to stall was never made"),
         () = rig.sim.stalled() => {}

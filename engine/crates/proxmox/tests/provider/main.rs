@@ -5,5 +5,6 @@ mod access;
 mod guests;
 mod images;
 mod interruptions;
+mod migration;
 mod rig;
 mod templates;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use poolwright_model::cluster::Cluster;
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Artefact, Hardware, Location};
 use poolwright_model::machine::{Machine, Nic};
@@ -27,6 +28,8 @@ pub struct Rig {
     pub sim: Sim,
     pub proxmox: Proxmox,
     pub owner: Owner,
+    /// What surveys are told of the document.
+    pub cluster: Option<Cluster>,
 }
 
 /// A machine and its journal.
@@ -169,7 +172,7 @@ impl Rig {
         let proxmox = Proxmox::new(&sim.site(), &Grants::default(), sim.artefacts()).unwrap();
         let owner =
             Owner { tenant: "local".into(), cluster: "demo".into(), cluster_id: Uuid::max() };
-        Self { sim, proxmox, owner }
+        Self { sim, proxmox, owner, cluster: None }
     }
 
     /// As a new process would have it.
@@ -200,8 +203,9 @@ impl Rig {
     pub async fn survey(&self, subject: &Subject) -> Box<dyn Survey> {
         let records = [(subject.machine.name.clone(), subject.record())].into();
         let scope = Scope {
+            abandoned: &[],
             owner: &self.owner,
-            cluster: None,
+            cluster: self.cluster.as_ref(),
             regions: &BTreeSet::new(),
             records: &records,
         };

@@ -86,6 +86,9 @@ pub(super) fn listed_entry(world: &World, vm: &Vm) -> Value {
     entry["id"] = format!("qemu/{}", vm.vmid).into();
     entry["type"] = "qemu".into();
     entry["node"] = vm.host.as_str().into();
+    if vm.highly_available {
+        entry["hastate"] = if vm.running { "started" } else { "stopped" }.into();
+    }
     if let Some(pool) = &vm.pool
         && world.may(&format!("/pool/{pool}"), &["Pool.Audit"])
     {
@@ -118,7 +121,7 @@ fn host_entries(world: &World) -> Vec<Value> {
         }
         entry
     };
-    world.hosts.iter().map(entry).collect()
+    world.cluster_hosts().map(entry).collect()
 }
 
 pub(super) fn version(world: &mut World, _: &Call) -> Outcome<Answer> {
@@ -131,9 +134,9 @@ pub(super) fn status(world: &mut World, _: &Call) -> Outcome<Answer> {
     world.require("/", &["Sys.Audit"])?;
     let mut entries = vec![json!({
         "id": "cluster", "type": "cluster", "name": "simulated", "version": 1,
-        "nodes": world.hosts.len(), "quorate": u8::from(world.is_quorate()),
+        "nodes": world.cluster_hosts().count(), "quorate": u8::from(world.is_quorate()),
     })];
-    entries.extend(world.hosts.iter().zip(1..).map(|((name, host), number)| {
+    entries.extend(world.cluster_hosts().zip(1..).map(|((name, host), number)| {
         json!({
             "id": format!("node/{name}"), "type": "node", "name": name, "nodeid": number,
             "online": u8::from(host.online), "local": u8::from(name == world.receiving_host()),

@@ -1,4 +1,4 @@
-//! A host's networks and DNS settings.
+//! A host's processor, networks and DNS settings.
 
 use serde_json::{Map, Value, json};
 
@@ -7,6 +7,13 @@ use super::call::{Answer, Call, Outcome};
 use crate::world::World;
 
 const DNS_KEYS: [&str; 3] = ["dns1", "dns2", "dns3"];
+
+/// Only what it says of the processor.
+pub(super) fn status(world: &mut World, call: &Call) -> Outcome<Answer> {
+    world.require(&format!("/nodes/{}", call.node()), &["Sys.Audit"])?;
+    let model = world.hosts.get(call.node()).map(|host| &host.settings.processor);
+    Ok(json!({ "cpuinfo": { "model": model } }).into())
+}
 
 pub(super) fn networks(world: &mut World, call: &Call) -> Outcome<Answer> {
     let visible =

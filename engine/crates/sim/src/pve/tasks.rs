@@ -158,6 +158,10 @@ async fn run(shared: Arc<Shared>, id: u64) {
             let log = refusal.log.into_iter().chain([format!("TASK ERROR: {status}")]).collect();
             run.stop(world, status, log);
         });
+    } else if let Some(work) = run.progress.work.sequel() {
+        let params = [("node".to_owned(), run.host)].into();
+        let call = Call { user: "root@pam".to_owned(), params, file: None };
+        launch(&shared, shared.with(|world| accept(world, &call, work, None)).0);
     }
 }
 
@@ -188,16 +192,20 @@ impl RunningTask<'_> {
 
         let storage = shared.with(|w| work.copies_to(w).map(|name| (w.home(&host, &name), name)));
         let copy_ms = if storage.is_some() { faults.clone_ms } else { 0 };
+        let (before_ms, after_ms) = match work {
+            Work::Migrate { .. } => (faults.migrate_ms, faults.migrate_ms / 4),
+            _ => (copy_ms - copy_ms / 4, copy_ms / 4),
+        };
         let _storage = match storage {
             Some((home, name)) => Some(lock_storage(shared, home, &name, &faults).await?),
             None => None,
         };
-        pause(copy_ms - copy_ms / 4).await;
+        pause(before_ms).await;
         if self.progress.effect == Some(Effect::FailTask) {
             return Err(Refusal::failed("injected task failure"));
         }
         self.reach(Stage::Built, |world, _| work.build(world, &host))?;
-        pause(copy_ms / 4).await;
+        pause(after_ms).await;
 
         if let Some(vmid) = work.vmid() {
             for event in shared.with(|world| work.hook_events(world)) {
@@ -239,8 +247,12 @@ impl RunningTask<'_> {
 
     /// A test may have deleted the VM in the meantime, and made another.
     fn check_same_vm(&self, world: &World) -> Outcome<()> {
+        let host = match &self.progress.work {
+            Work::Migrate { target, .. } if self.progress.stage == Stage::Built => target,
+            _ => &self.host,
+        };
         match self.progress.work.vmid().zip(self.progress.serial) {
-            Some((vmid, serial)) if world.vm(&self.host, vmid)?.serial != serial => {
+            Some((vmid, serial)) if world.vm(host, vmid)?.serial != serial => {
                 Err(Refusal::failed("config file was replaced by another user"))
             }
             _ => Ok(()),

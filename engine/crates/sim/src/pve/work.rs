@@ -19,6 +19,7 @@ pub(super) enum Work {
     Resize { vmid: u32, slot: String, size: u64, relative: bool, digest: Option<String> },
     MoveDisk { vmid: u32, slot: String, storage: String, format: Option<String>, delete: bool },
     Migrate { vmid: u32, target: String, storage: Option<String>, with_local_disks: bool },
+    RequestMigration { vmid: u32, target: String },
     Power { vmid: u32, power: Power },
     Destroy { vmid: u32, unreferenced: bool },
     Upload { volume: Volume, mismatch: Option<String> },
@@ -44,6 +45,7 @@ impl Work {
             Self::Resize { .. } => "resize",
             Self::MoveDisk { .. } => "qmmove",
             Self::Migrate { .. } => "qmigrate",
+            Self::RequestMigration { .. } => "hamigrate",
             Self::Power { power: Power::Start, .. } => "qmstart",
             Self::Power { power: Power::Stop, .. } => "qmstop",
             Self::Power { power: Power::Shutdown { .. }, .. } => "qmshutdown",
@@ -65,6 +67,7 @@ impl Work {
             | Self::Resize { vmid, .. }
             | Self::MoveDisk { vmid, .. }
             | Self::Migrate { vmid, .. }
+            | Self::RequestMigration { vmid, .. }
             | Self::Power { vmid, .. }
             | Self::Destroy { vmid, .. } => Some(*vmid),
             Self::Upload { .. } | Self::DeleteVolume { .. } => None,
@@ -149,13 +152,16 @@ impl Work {
         Ok(Some(serial))
     }
 
-    /// Makes the disks and the configuration of a VM that is still locked.
+    /// Makes or moves the disks and the configuration of a VM that is still locked.
     pub fn build(&self, world: &mut World, host: &str) -> Outcome<()> {
         match self {
             Self::Clone(order) => order.copy(world, host),
             Self::Create { vmid, edit, .. } => edit.apply(world, host, *vmid).map_err(|cause| {
                 Refusal::failed(format!("unable to create VM {vmid} - {}", cause.line()))
             }),
+            Self::Migrate { vmid, target, storage, .. } => {
+                world.move_vm(*vmid, target, storage.as_deref())
+            }
             _ => Ok(()),
         }
     }
@@ -180,10 +186,10 @@ impl Work {
             Self::MoveDisk { vmid, slot, storage, format, delete } => {
                 move_disk(world, host, *vmid, slot, storage, format.as_deref(), *delete)?;
             }
-            Self::Migrate { vmid, target, storage, .. } => {
-                world.move_vm(*vmid, target, storage.as_deref())?;
+            Self::Migrate { vmid, target, .. } => {
                 world.vm_mut(target, *vmid)?.config.remove("lock");
             }
+            Self::RequestMigration { .. } => {}
             Self::Power { vmid, power: power @ (Power::Suspend | Power::Resume) } => {
                 world.vm_mut(host, *vmid)?.paused = *power == Power::Suspend;
             }
@@ -206,6 +212,12 @@ impl Work {
             Self::DeleteVolume { id } => world.free_volume(host, id),
         }
         Ok(Vec::new())
+    }
+
+    /// What high availability does about a request. It passes on no storage map.
+    pub fn sequel(&self) -> Option<Self> {
+        let Self::RequestMigration { vmid, target } = self.clone() else { return None };
+        Some(Self::Migrate { vmid, target, storage: None, with_local_disks: true })
     }
 
     /// Clears up after a failure. `serial` is what [`Self::begin`] returned, if it did.
