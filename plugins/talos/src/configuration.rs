@@ -86,6 +86,13 @@ impl Configuration {
         Tree::yaml_documents(self.documents.iter().cloned())
     }
 
+    /// The same with a kubelet flag that has no effect, and that nobody sets.
+    pub fn with_idle_kubelet_flag(&self) -> Self {
+        let mut documents = self.documents.clone();
+        documents[0].set(&["machine", "kubelet", "extraArgs", "help"], "false");
+        Self { documents, secrets: self.secrets }
+    }
+
     /// Everything but what changes without disturbing a service.
     pub fn needing_restart(&self) -> Tree {
         let mut documents = self.documents.clone();

@@ -61,6 +61,14 @@ impl Flavour for Talos {
             ..blueprint(secrets::access(), Datastore::Voting)
         };
         limits.declare(&mut blueprint);
+        declare::restore_also_loses(
+            &mut blueprint,
+            "all of /var on the control planes is erased, local volumes included",
+        );
+        match self.obstacle_to_endpoint(cluster)? {
+            Some(help) => declare::endpoint_cannot_be_added(&mut blueprint, help),
+            None => declare::endpoint_can_be_added(&mut blueprint),
+        }
         Ok(blueprint)
     }
 

@@ -9,6 +9,8 @@ use crate::release::Release;
 /// Long enough to pull images, install and reboot.
 const BOOT_SECONDS: u32 = 900;
 const UPGRADE_SECONDS: u32 = 1800;
+/// For a snapshot of several gigabytes to travel.
+const SNAPSHOT_SECONDS: u32 = 3600;
 const OBSERVE_SECONDS: u32 = 30;
 
 pub fn for_machine(
@@ -21,10 +23,7 @@ pub fn for_machine(
     let services: &[&str] = if control_plane { &["etcd", "kubelet"] } else { &["kubelet"] };
     let healthy = || services.iter().map(|service| health(service));
     let content = configuration.text();
-    let apply = |allow_maintenance| {
-        let configuration = TalosConfiguration { content: content.clone(), allow_maintenance };
-        wait("Apply the configuration", TalosCall::ApplyConfiguration(configuration))
-    };
+    let apply = |allow_maintenance| configure(content.clone(), allow_maintenance);
     let upgrade = || {
         let target =
             TalosUpgrade { image: installer.to_owned(), version: release.talos.to_owned() };
@@ -46,13 +45,67 @@ pub fn for_machine(
         cost("service-settings", Impact::Restart, &configuration.needing_restart()),
         cost("boot-settings", Impact::Reboot, &configuration.needing_reboot()),
         unit::once("upgrade", Moment::Upgrade).step(upgrade()).steps(healthy()),
+        renewal(configuration, apply(false)),
+        reconnection(control_plane),
     ];
     if control_plane {
         let bootstrap = wait("Bootstrap etcd", TalosCall::Bootstrap);
         units.push(start("initialise", Moment::Initialise, Some(bootstrap)));
         units.extend(etcd_member(&machine.name));
+        units.extend(recovery(apply(true)));
     }
+    units.extend(checks(control_plane));
     units
+}
+
+fn configure(content: Text, allow_maintenance: bool) -> Step {
+    let configuration = TalosConfiguration { content, allow_maintenance };
+    wait("Apply the configuration", TalosCall::ApplyConfiguration(configuration))
+}
+
+/// Only the certificate that the kubelet serves is not rotated by itself. Talos discards it at boot
+/// and when the kubelet's settings change, but not when the service is restarted.
+fn renewal(configuration: &Configuration, change_back: Step) -> Unit {
+    let change = configure(configuration.with_idle_kubelet_flag().text(), false);
+    unit::once("renew", Moment::Renew)
+        .step(change.titled("Have Talos discard the kubelet's certificate"))
+        .step(change_back)
+        .step(health("kubelet"))
+}
+
+/// A kubelet registers its Node only when it starts. That of a wiped control plane may have done
+/// so before the host deleted the backup's Nodes. A new one has none to wait for yet.
+fn reconnection(control_plane: bool) -> Unit {
+    unit::once("reconnect", Moment::Reconnect)
+        .step(wait("Restart the kubelet", TalosCall::RestartService("kubelet".to_owned())))
+        .steps((!control_plane).then(|| health("kubelet")))
+}
+
+fn recovery(configure: Step) -> [Unit; 2] {
+    let load = step::talos("Load the etcd snapshot", TalosCall::EtcdRecover);
+    [
+        unit::once("reset", Moment::Reset)
+            .step(wait("Wipe /var, with etcd's data", TalosCall::WipeData)),
+        (unit::once("restore", Moment::Restore).step(configure).step(api()))
+            .step(load.deadline(SNAPSHOT_SECONDS))
+            .step(health("etcd")),
+    ]
+}
+
+fn checks(control_plane: bool) -> Vec<Unit> {
+    let check = |name: &str, step: Step| {
+        unit::once(name, Moment::Diagnose).step(step.deadline(OBSERVE_SECONDS))
+    };
+    let service = |name| check(name, health(name).titled(format!("Check {name}")));
+    let mut checks = vec![service("cri"), service("kubelet")];
+    if control_plane {
+        checks.extend([service("etcd"), service("trustd"), check("static-pods", static_pods())]);
+    }
+    checks
+}
+
+fn static_pods() -> Step {
+    step::talos("Check the control plane's pods", TalosCall::ControlPlaneHealth)
 }
 
 /// Talos takes only whole configurations, so one unit applies every change, whatever it costs.
@@ -75,11 +128,13 @@ fn etcd_member(name: &str) -> [Unit; 5] {
         )),
         unit::once("observe", Moment::Observe)
             .step(probe(health("etcd").titled("Check etcd")))
+            .step(probe(health("kubelet").titled("Check kubelet")))
+            .step(probe(static_pods()))
             .step(probe(step::talos("List etcd's members", TalosCall::EtcdMembers))),
-        unit::once("snapshot", Moment::Snapshot).step(step::talos(
-            "Take an etcd snapshot",
-            TalosCall::EtcdSnapshot(SNAPSHOT.to_owned()),
-        )),
+        unit::once("snapshot", Moment::Snapshot).step(
+            step::talos("Take an etcd snapshot", TalosCall::EtcdSnapshot(SNAPSHOT.to_owned()))
+                .deadline(SNAPSHOT_SECONDS),
+        ),
         unit::once("leave", Moment::Leave).step(step::talos("Leave etcd", TalosCall::EtcdLeave)),
         unit::once("remove", Moment::Remove)
             .step(step::talos("Remove the etcd member", remove).on_control_plane()),

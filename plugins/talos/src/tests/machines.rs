@@ -144,5 +144,23 @@ fn only_a_machines_first_configuration_may_go_to_maintenance_mode() {
     let units = recipe_of(&cluster(json!({})), &control_plane()).units;
     let allows = |step: &Step| matches!(&step.action, Action::Talos(TalosCall::ApplyConfiguration(it)) if it.allow_maintenance);
     let moments = units.iter().filter(|unit| unit.steps.iter().any(allows)).map(|unit| unit.moment);
-    assert_eq!(moments.collect::<Vec<_>>(), [Moment::Join, Moment::Initialise]);
+    assert_eq!(moments.collect::<Vec<_>>(), [Moment::Join, Moment::Initialise, Moment::Restore]);
+}
+
+#[test]
+fn a_renewal_changes_one_flag_of_the_kubelet_and_changes_it_back() {
+    let patch = json!({ "machine": { "kubelet": { "extraArgs": { "v": "2" } } } });
+    let cluster = cluster(json!({ "patches": [patch] }));
+    let units = recipe_of(&cluster, &worker()).units;
+    let renew = units.iter().find(|unit| unit.moment == Moment::Renew).unwrap();
+    let applied = renew.steps.iter().filter_map(|step| match &step.action {
+        Action::Talos(TalosCall::ApplyConfiguration(it)) => {
+            Some(serde_saphyr::from_multiple::<Value>(&it.content.to_string()).unwrap())
+        }
+        _ => None,
+    });
+    let usual = documents(&cluster, &worker());
+    let mut changed = usual.clone();
+    changed[0]["machine"]["kubelet"]["extraArgs"] = json!({ "v": "2", "help": "false" });
+    assert_eq!(Vec::from_iter(applied), [changed, usual]);
 }

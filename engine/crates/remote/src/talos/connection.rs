@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::Stream;
 use http::Uri;
 use http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
@@ -18,14 +19,19 @@ use rustls::{CertificateError, ClientConfig};
 use tokio_rustls::TlsConnector;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::PORT;
-use super::messages::Data;
+use super::messages::{Acknowledgement, Data, ReadRequest};
 use crate::Dialer;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
+const MACHINE_SERVICE: &str = "/machine.MachineService/";
+pub const LARGEST_FILE: usize = 1 << 20;
+/// Talos gives these no code of their own, and waiting mends none of them.
+const REFUSALS: [&str; 3] =
+    ["error validating installer image", "etcd member count", "operation via API"];
 
 pub struct Connection(Grpc<Channel>);
 
@@ -92,6 +98,31 @@ impl Connection {
         Ok(self.0.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner())
     }
 
+    pub async fn stream<Reply: Message + Default + 'static>(
+        &mut self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Result<Streaming<Reply>, Status> {
+        let path = self.prepare(method).await?;
+        let reply = self.0.server_streaming(Request::new(request), path, ProstCodec::default());
+        Ok(reply.await?.into_inner())
+    }
+
+    pub async fn upload(
+        &mut self,
+        method: &str,
+        pieces: impl Stream<Item = Data> + Send + 'static,
+    ) -> Result<Acknowledgement, Status> {
+        let path = self.prepare(method).await?;
+        let reply = self.0.client_streaming(Request::new(pieces), path, ProstCodec::default());
+        Ok(reply.await?.into_inner())
+    }
+
+    pub async fn read(&mut self, path: &str) -> Result<Vec<u8>> {
+        let request = ReadRequest { path: path.to_owned() };
+        self.download("Read", request, LARGEST_FILE).await.map_err(failure)
+    }
+
     /// Joins a stream of at most `limit` bytes.
     pub async fn download(
         &mut self,
@@ -99,10 +130,7 @@ impl Connection {
         request: impl Message + 'static,
         limit: usize,
     ) -> Result<Vec<u8>, Status> {
-        let path = self.prepare(method).await?;
-        let codec = ProstCodec::<_, Data>::default();
-        let mut stream =
-            self.0.server_streaming(Request::new(request), path, codec).await?.into_inner();
+        let mut stream = self.stream::<Data>(method, request).await?;
         let mut bytes = Vec::new();
         while let Some(piece) = stream.message().await? {
             if bytes.len() + piece.bytes.len() > limit {
@@ -113,9 +141,11 @@ impl Connection {
         Ok(bytes)
     }
 
+    /// A method of another service than the machine's is given with its whole path.
     async fn prepare(&mut self, method: &str) -> Result<PathAndQuery, Status> {
         self.0.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        PathAndQuery::try_from(format!("/machine.MachineService/{method}"))
+        let service = if method.starts_with('/') { "" } else { MACHINE_SERVICE };
+        PathAndQuery::try_from(format!("{service}{method}"))
             .map_err(|error| Status::invalid_argument(error.to_string()))
     }
 }
@@ -137,7 +167,7 @@ pub fn failure(status: Status) -> Failure {
             | Code::PermissionDenied
             | Code::Unauthenticated
             | Code::Unimplemented
-    );
+    ) || REFUSALS.iter().any(|words| status.message().contains(words));
     let message = format!("the Talos API answered: {}", printable(status.message()));
     Failure { transient: !lasting, ..Failure::step(message) }
 }

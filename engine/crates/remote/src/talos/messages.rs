@@ -1,4 +1,5 @@
-//! The fields that we use of Talos's `machine.MachineService`, with Talos's numbers.
+//! The fields that we use of Talos's `machine.MachineService` and `cosi.resource.State`, with
+//! their numbers.
 
 use prost::Message;
 
@@ -19,6 +20,8 @@ replies! {
     ApplyConfigurationResponse of AppliedConfiguration;
     ServiceListResponse of ServiceList;
     EtcdMemberListResponse of EtcdMembers;
+    MountsResponse of Mounts;
+    ContainersResponse of Containers;
 }
 
 /// One piece of a stream of bytes.
@@ -143,6 +146,17 @@ pub struct ResetRequest {
     pub graceful: bool,
     #[prost(bool, tag = "2")]
     pub reboot: bool,
+    /// None: the whole system disk.
+    #[prost(message, repeated, tag = "3")]
+    pub partitions: Vec<ResetPartition>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ResetPartition {
+    #[prost(string, tag = "1")]
+    pub label: String,
+    #[prost(bool, tag = "2")]
+    pub wipe: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -152,4 +166,133 @@ pub struct UpgradeRequest {
     /// Without it, Talos 1.7 wipes the node's data, etcd's included.
     #[prost(bool, tag = "2")]
     pub preserve: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct BootstrapRequest {
+    /// From the snapshot that was uploaded.
+    #[prost(bool, tag = "1")]
+    pub recover_etcd: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ServiceRestartRequest {
+    #[prost(string, tag = "1")]
+    pub id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LogsRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub id: String,
+    /// As in [`ContainersRequest`].
+    #[prost(bool, tag = "3")]
+    pub cri: bool,
+    /// Negative: all.
+    #[prost(int32, tag = "5")]
+    pub tail_lines: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mounts {
+    #[prost(message, repeated, tag = "2")]
+    pub stats: Vec<MountStat>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MountStat {
+    /// The device, not the type.
+    #[prost(string, tag = "1")]
+    pub filesystem: String,
+    #[prost(uint64, tag = "2")]
+    pub size: u64,
+    #[prost(uint64, tag = "3")]
+    pub available: u64,
+    #[prost(string, tag = "4")]
+    pub mounted_on: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainersRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    /// Asks the CRI, which knows pods, and not containerd. On the wire it is an enum of the two.
+    #[prost(bool, tag = "2")]
+    pub cri: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Containers {
+    #[prost(message, repeated, tag = "2")]
+    pub containers: Vec<ContainerInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerInfo {
+    #[prost(string, tag = "2")]
+    pub id: String,
+    #[prost(uint32, tag = "4")]
+    pub pid: u32,
+    #[prost(string, tag = "5")]
+    pub status: String,
+    /// `NAMESPACE/NAME`.
+    #[prost(string, tag = "6")]
+    pub pod: String,
+    #[prost(string, tag = "7")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ResourceRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub kind: String,
+    #[prost(string, tag = "3")]
+    pub id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ResourceResponse {
+    #[prost(message, required, tag = "1")]
+    pub resource: Resource,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Resource {
+    #[prost(message, required, tag = "1")]
+    pub metadata: ResourceMetadata,
+    #[prost(message, required, tag = "2")]
+    pub spec: ResourceSpec,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ResourceMetadata {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub kind: String,
+    #[prost(string, tag = "3")]
+    pub id: String,
+    /// Counts from 1 after each boot.
+    #[prost(string, tag = "4")]
+    pub version: String,
+    #[prost(string, tag = "6")]
+    pub phase: String,
+    #[prost(message, required, tag = "8")]
+    pub updated: Timestamp,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ResourceSpec {
+    #[prost(string, tag = "2")]
+    pub yaml: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Timestamp {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
 }

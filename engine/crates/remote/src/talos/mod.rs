@@ -1,8 +1,13 @@
 //! The Talos API.
 
+mod configuration;
 mod connection;
 pub mod messages;
+mod readings;
+mod recovery;
 mod redact;
+mod resources;
+mod static_pods;
 mod tls;
 
 use std::io::Read;
@@ -17,24 +22,21 @@ use secrecy::ExposeSecret;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
-use self::connection::{ConnectError, Connection, failure, is_answer};
+use self::configuration::etcd_settings;
+use self::connection::{ConnectError, Connection, LARGEST_FILE, failure, is_answer};
 use self::messages::{
     Acknowledgement, ApplyConfigurationRequest, ApplyConfigurationResponse, ApplyMode, EtcdMember,
-    EtcdMemberListRequest, EtcdMemberListResponse, EtcdRemoveMemberRequest, ReadRequest,
-    ResetRequest, ServiceInfo, ServiceListResponse, UpgradeRequest, VersionResponse,
+    EtcdMemberListRequest, EtcdMemberListResponse, EtcdRemoveMemberRequest, ResetRequest,
+    ServiceInfo, ServiceListResponse, ServiceRestartRequest, UpgradeRequest, VersionResponse,
 };
+use self::readings::{Clock, Log};
 use crate::Dialer;
 
 pub const PORT: u16 = 50000;
 
-const LARGEST_FILE: usize = 1 << 20;
-/// etcd's default quota.
-const LARGEST_SNAPSHOT: usize = 2 << 30;
 const REBOOT_DEADLINE: Duration = Duration::from_secs(20 * 60);
 const PROBE_DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
-/// Talos gives these no code of their own, and waiting mends neither.
-const UPGRADE_REFUSALS: [&str; 2] = ["error validating installer image", "etcd member count"];
 const RUNNING: &str = "Running";
 
 /// Makes `call` once, and returns what it prints or captures.
@@ -64,15 +66,29 @@ pub async fn call(
         TalosCall::EtcdRemoveMember(name) => {
             nothing(remove_member(&mut node.connect().await?, &name).await?)
         }
-        TalosCall::EtcdSnapshot => {
-            let mut api = node.connect().await?;
-            api.download("EtcdSnapshot", (), LARGEST_SNAPSHOT).await.map_err(failure)?
+        TalosCall::EtcdSnapshot(sink) => {
+            nothing(recovery::snapshot(&mut node.connect().await?, &*sink).await?)
         }
+        TalosCall::EtcdRecover(source) => {
+            nothing(recovery::recover(&mut node.connect().await?, &*source).await?)
+        }
+        TalosCall::WipeData => nothing(recovery::wipe(&node).await?),
         TalosCall::Reset => {
-            let request = ResetRequest { graceful: false, reboot: false };
+            let request = ResetRequest { graceful: false, reboot: false, partitions: Vec::new() };
             nothing(node.connect().await?.unary("Reset", request).await.map_err(failure)?)
         }
         TalosCall::Upgrade { image, version } => nothing(node.upgrade(image, &version).await?),
+        TalosCall::ControlPlaneHealth => {
+            nothing(static_pods::check(&mut node.connect().await?).await?)
+        }
+        TalosCall::RestartService(id) => nothing(node.restart(id).await?),
+        TalosCall::Clock => {
+            format!("{}\n", Clock::read(&mut node.connect().await?).await?.now).into_bytes()
+        }
+        TalosCall::Disks => readings::disks(&mut node.connect().await?).await?.into_bytes(),
+        TalosCall::LogTail(service) => {
+            Log::Service(&service).tail(&mut node.connect().await?).await?.into_bytes()
+        }
     };
     Ok(output.into())
 }
@@ -92,14 +108,16 @@ impl Node<'_> {
         match self.connect().await {
             Ok(mut api) => {
                 let boot = boot_id(&mut api).await?;
-                let reply = apply(&mut api, content).await?;
+                let mode = mode_for(&mut api, content).await?;
+                let reply = apply(&mut api, content, mode).await?;
                 if reply.messages.iter().any(|applied| applied.mode() == ApplyMode::Reboot) {
                     self.await_reboot(&boot).await?;
                 }
                 Ok(())
             }
             Err(ConnectError::Stranger) if allow_maintenance => {
-                apply(&mut self.connect_in_maintenance().await?, content).await.map(drop)
+                let mut api = self.connect_in_maintenance().await?;
+                apply(&mut api, content, ApplyMode::Auto).await.map(drop)
             }
             Err(error) => Err(error.into()),
         }
@@ -118,6 +136,20 @@ impl Node<'_> {
         }
     }
 
+    /// None for a machine in maintenance mode, which has no data and runs no service.
+    async fn connect_if_configured(&self) -> Result<Option<Connection>> {
+        match self.connect().await {
+            Err(ConnectError::Stranger) => self.connect_in_maintenance().await.map(|_| None),
+            connected => Ok(Some(connected?)),
+        }
+    }
+
+    async fn restart(&self, id: String) -> Result<()> {
+        let Some(mut api) = self.connect_if_configured().await? else { return Ok(()) };
+        let request = ServiceRestartRequest { id };
+        api.unary::<Acknowledgement>("ServiceRestart", request).await.map(drop).map_err(failure)
+    }
+
     async fn upgrade(&self, image: String, wanted: &str) -> Result<()> {
         let mut api = self.connect().await?;
         if version(&mut api).await? == wanted {
@@ -125,11 +157,7 @@ impl Node<'_> {
         }
         let boot = boot_id(&mut api).await?;
         let request = UpgradeRequest { image, preserve: true };
-        api.unary::<Acknowledgement>("Upgrade", request).await.map_err(|status| {
-            let lasting = UPGRADE_REFUSALS.iter().any(|words| status.message().contains(words));
-            let failure = failure(status);
-            Failure { transient: failure.transient && !lasting, ..failure }
-        })?;
+        api.unary::<Acknowledgement>("Upgrade", request).await.map_err(failure)?;
         let running = version(&mut self.await_reboot(&boot).await?).await?;
         if running == wanted {
             return Ok(());
@@ -167,18 +195,32 @@ async fn version(api: &mut Connection) -> Result<String> {
 }
 
 async fn boot_id(api: &mut Connection) -> Result<Vec<u8>> {
-    let request = ReadRequest { path: "/proc/sys/kernel/random/boot_id".to_owned() };
-    api.download("Read", request, LARGEST_FILE).await.map_err(failure)
+    api.read("/proc/sys/kernel/random/boot_id").await
 }
 
-async fn apply(api: &mut Connection, content: &Secret) -> Result<ApplyConfigurationResponse> {
+/// Talos gives etcd new settings only at boot. So an etcd that is down would stay down, however
+/// its settings are corrected.
+async fn mode_for(api: &mut Connection, content: &Secret) -> Result<ApplyMode> {
+    if service(api, "etcd").await?.is_none_or(|etcd| is_healthy(&etcd)) {
+        return Ok(ApplyMode::Auto);
+    }
+    let present = resources::configuration(api).await?.spec.yaml;
+    let same = etcd_settings(present.as_bytes()) == etcd_settings(content.expose_secret());
+    Ok(if same { ApplyMode::Auto } else { ApplyMode::Reboot })
+}
+
+async fn apply(
+    api: &mut Connection,
+    content: &Secret,
+    mode: ApplyMode,
+) -> Result<ApplyConfigurationResponse> {
     let content = content.expose_secret();
-    let request = ApplyConfigurationRequest { data: content.into(), mode: ApplyMode::Auto.into() };
+    let request = ApplyConfigurationRequest { data: content.into(), mode: mode.into() };
     api.unary("ApplyConfiguration", request).await.map_err(|status| {
         if !is_answer(&status) {
             return failure(status);
         }
-        let reason = redact::without_values(status.message(), content);
+        let reason = redact::rejection(status.message(), content);
         match status.code() {
             // Maintenance mode gives no code for a configuration that it cannot parse.
             Code::InvalidArgument | Code::Unknown => {
@@ -209,15 +251,24 @@ async fn service(api: &mut Connection, name: &str) -> Result<Option<ServiceInfo>
 }
 
 async fn check_health(api: &mut Connection, name: &str) -> Result<()> {
+    resources::check_handover(api).await?;
     let Some(info) = service(api, name).await? else {
         return Err(Failure::transient(format!("the service {name} has not started")));
     };
-    if info.state == RUNNING && info.health.is_some_and(|health| health.healthy) {
+    if is_healthy(&info) {
         return Ok(());
     }
+    Err(Failure::transient(format!("the service {name} is not healthy ({})", condition(info))))
+}
+
+fn is_healthy(info: &ServiceInfo) -> bool {
+    info.state == RUNNING && info.health.as_ref().is_some_and(|health| health.healthy)
+}
+
+/// A service's state and its last event.
+fn condition(info: ServiceInfo) -> String {
     let last = info.events.and_then(|mut log| log.events.pop()).unwrap_or_default().message;
-    let message = format!("the service {name} is not healthy ({}: {last})", info.state);
-    Err(Failure::transient(printable(&message)))
+    printable(&format!("{}: {last}", info.state)).into_owned()
 }
 
 async fn members(api: &mut Connection) -> Result<Vec<EtcdMember>> {

@@ -1,22 +1,28 @@
-//! Talos quotes a configuration that it rejects, and a configuration holds the cluster's keys.
+//! Talos's errors and logs quote its configuration, which holds the cluster's keys.
 
 use serde_json::Value;
+
+use super::configuration::documents;
 
 const MASK: &str = "«value»";
 /// Anything shorter would mask ordinary words.
 const SHORTEST_MASKED: usize = 4;
 
+/// Why Talos rejected `configuration`, without any part of its values.
+pub fn rejection(message: &str, configuration: &[u8]) -> String {
+    // Go's YAML decoder quotes the start of a value between backticks.
+    without_values(&message.split('`').step_by(2).collect::<Vec<_>>().join(MASK), configuration)
+}
+
 /// `message` without any value of `configuration`.
 pub fn without_values(message: &str, configuration: &[u8]) -> String {
-    let Ok(documents) = serde_saphyr::from_slice_multiple::<Value>(configuration) else {
+    let Some(documents) = documents(configuration) else {
         return "the configuration is not valid YAML".to_owned();
     };
     let mut values = Vec::new();
     documents.iter().for_each(|document| collect(document, &mut values));
     values.sort_unstable_by_key(|value| std::cmp::Reverse(value.len()));
-    // Go's YAML decoder quotes the start of a value between backticks.
-    let unquoted = message.split('`').step_by(2).collect::<Vec<_>>().join(MASK);
-    values.into_iter().fold(unquoted, |text, value| text.replace(value, MASK))
+    values.into_iter().fold(message.to_owned(), |text, value| text.replace(value, MASK))
 }
 
 fn collect<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
@@ -47,9 +53,15 @@ mod tests {
     }
 
     #[test]
+    fn a_configuration_may_come_as_one_string() {
+        let quoted = serde_json::to_vec(str::from_utf8(CONFIGURATION).unwrap()).unwrap();
+        assert_eq!(without_values("tried open sesame", &quoted), "tried «value»");
+    }
+
+    #[test]
     fn the_quoted_start_of_a_value_is_masked() {
         assert_eq!(
-            without_values("cannot unmarshal !!str `abcdef....` into int", CONFIGURATION),
+            rejection("cannot unmarshal !!str `abcdef....` into int", CONFIGURATION),
             "cannot unmarshal !!str «value» into int"
         );
     }

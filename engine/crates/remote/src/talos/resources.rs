@@ -1,0 +1,58 @@
+//! Talos's resources: what `talosctl get` shows.
+
+use poolwright_model::{Failure, Result};
+use serde_json::Value;
+use tonic::Code;
+
+use super::connection::{Connection, failure};
+use super::messages::{Resource, ResourceRequest, ResourceResponse};
+use super::readings::Clock;
+
+/// Ample for Talos's controllers to pass a new configuration on to services and manifests.
+const HANDOVER_SECONDS: u64 = 5;
+
+/// A namespace and a type.
+pub struct Kind(pub &'static str, pub &'static str);
+
+impl Kind {
+    pub async fn get(&self, api: &mut Connection, id: &str) -> Result<Option<Resource>> {
+        let [namespace, kind, id] = [self.0, self.1, id].map(str::to_owned);
+        let request = ResourceRequest { namespace, kind, id };
+        match api.unary::<ResourceResponse>("/cosi.resource.State/Get", request).await {
+            Ok(reply) => Ok(Some(reply.resource)),
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            // This version of Talos has no such type.
+            Err(status) if status.message().ends_with("is not supported") => Ok(None),
+            Err(status) => Err(failure(status)),
+        }
+    }
+}
+
+/// The one in force. It holds the cluster's keys.
+pub async fn configuration(api: &mut Connection) -> Result<Resource> {
+    let found = Kind("config", "MachineConfigs.config.talos.dev").get(api, "v1alpha1").await?;
+    found.ok_or_else(|| Failure::transient("Talos has not loaded its configuration"))
+}
+
+/// Talos acknowledges a configuration before it acts on it. Until then, all that it reports as
+/// healthy is healthy with the one before.
+pub async fn check_handover(api: &mut Connection) -> Result<()> {
+    match configuration(api).await?.changed() {
+        Some(at) if Clock::read(api).await?.now.abs_diff(at) < HANDOVER_SECONDS => {
+            Err(Failure::transient("Talos is still taking up its new configuration"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Resource {
+    /// Null if it cannot be read.
+    pub(super) fn content(&self) -> Value {
+        serde_saphyr::from_str(&self.spec.yaml).unwrap_or_default()
+    }
+
+    /// When, by the machine's clock, it last changed. None: not since it was made.
+    pub(super) fn changed(&self) -> Option<i64> {
+        (self.metadata.version != "1").then_some(self.metadata.updated.seconds)
+    }
+}
