@@ -24,7 +24,7 @@ pub const CONTROL_PLANE: &str = "control-plane";
 pub const WORKER: &str = "worker";
 /// The secret that a flavour's `credentials` units capture.
 pub const KUBECONFIG: &str = "kubeconfig";
-/// The secret that a flavour's `snapshot` units capture.
+/// What a flavour's `snapshot` units capture.
 pub const SNAPSHOT: &str = "datastore-snapshot";
 /// The component whose version the kubelet reports.
 pub const KUBERNETES: &str = "kubernetes";

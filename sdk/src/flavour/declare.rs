@@ -2,8 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use serde_json::Value;
+
 use crate::bootstrap::{
-    Audience, Authority, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol, RandomText,
+    Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol, RandomText,
     Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
 };
 
@@ -92,6 +94,29 @@ pub fn supplied(name: &str, supplied: &str) -> Secret {
 /// A secret that a step sets.
 pub fn captured(name: &str) -> Secret {
     secret(name, SecretSource::Captured)
+}
+
+/// Lets a running cluster with no endpoint be given one. The flavour's `converge` units must then
+/// move every node over to it, and back if the edit is taken back.
+pub fn endpoint_can_be_added(blueprint: &mut Blueprint) {
+    extra(blueprint, "endpoint-can-be-added", true.into());
+}
+
+/// What the refusal tells a user who gives an endpoint to a running cluster with none.
+pub fn endpoint_cannot_be_added(blueprint: &mut Blueprint, help: &str) {
+    extra(blueprint, "endpoint-help", help.into());
+}
+
+/// What a restore erases beside the datastore, for the plan to say before it asks.
+pub fn restore_also_loses(blueprint: &mut Blueprint, text: &str) {
+    extra(blueprint, "restore-also-loses", text.into());
+}
+
+pub(super) fn extra(blueprint: &mut Blueprint, key: &str, value: Value) {
+    let mut extra: serde_json::Map<String, Value> =
+        serde_json::from_str(&blueprint.extra).unwrap_or_default();
+    extra.insert(key.into(), value);
+    blueprint.extra = Value::Object(extra).to_string();
 }
 
 /// Changes to a secret's declaration, for chaining.

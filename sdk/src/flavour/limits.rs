@@ -44,10 +44,7 @@ impl Limits {
             "smallest": smallest.collect::<Value>(),
             "founding": founding.collect::<Value>(),
         });
-        let mut extra: serde_json::Map<String, Value> =
-            serde_json::from_str(&blueprint.extra).unwrap_or_default();
-        extra.insert("limits".into(), limits);
-        blueprint.extra = Value::Object(extra).to_string();
+        super::declare::extra(blueprint, "limits", limits);
         blueprint.warnings.extend(self.warnings);
     }
 }

@@ -58,6 +58,8 @@ struct BastionKeys {
 /// One host of the site.
 #[derive(Deserialize, JsonSchema)]
 struct SiteHost {
+    /// It takes no new machines, as before maintenance. Those that it has stay.
+    closed: Option<bool>,
     /// For `host-selector`; they also reach the nodes on this host.
     labels: Option<Labels>,
 }
@@ -146,6 +148,8 @@ impl Checker<'_> {
         if file.proxy.as_deref().is_some_and(|proxy| web_url(proxy).is_none()) {
             self.refuse("/proxy", "expected a URL such as `http://proxy:3128`");
         }
+        let closed = file.hosts.iter().flatten().filter(|(_, host)| host.closed == Some(true));
+        let closed_hosts = closed.map(|(name, _)| name.clone()).collect();
         let host_labels = file.hosts.into_iter().flatten().map(|(name, host)| {
             let labels =
                 self.labels(&format!("{}/labels", pointer::join("/hosts", &name)), host.labels);
@@ -161,6 +165,7 @@ impl Checker<'_> {
             self.refuse("/grants/urls", format!("`{prefix}` is not an HTTP or HTTPS URL"));
         }
         let (proxy, limits) = (file.proxy, file.limits.unwrap_or_default());
-        Some(Site { provider: provider?, bastion, proxy, host_labels, guards, grants, limits })
+        let provider = provider?;
+        Some(Site { provider, bastion, proxy, host_labels, closed_hosts, guards, grants, limits })
     }
 }

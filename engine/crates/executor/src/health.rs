@@ -43,7 +43,7 @@ impl Task<'_> {
     }
 
     /// The voting members, if `record` is healthy.
-    async fn probe(&self, record: &MachineRecord) -> Result<BTreeSet<String>> {
+    pub async fn probe(&self, record: &MachineRecord) -> Result<BTreeSet<String>> {
         let unit_attempt = UnitAttempt::new(self, record.clone(), Moment::Observe);
         let mut members = BTreeSet::new();
         for unit in self.run.plan.probes.get(&record.machine.name).into_iter().flatten() {

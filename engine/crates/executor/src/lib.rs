@@ -1,11 +1,14 @@
 //! Carries out a plan and journals its progress. It decides nothing and knows no flavour.
 
+mod abandoned;
 mod addons;
+mod backup;
 mod drive;
 mod health;
 mod ledger;
 mod look;
 mod machine;
+mod milestone;
 mod node;
 mod second_look;
 mod service;
@@ -23,11 +26,12 @@ use poolwright_model::event::Watcher;
 use poolwright_model::fleet::Fleet;
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::provider::{Artefacts, Provider};
+use poolwright_model::snapshot::Snapshots;
 use poolwright_model::state::{Journal, State};
 use poolwright_model::{Failure, Secret};
 use tokio_util::sync::CancellationToken;
 
-pub use look::Look;
+pub use look::{Complaint, Disk, Look, Probes, Shortfall};
 pub use vault::{SecretStore, render_output};
 
 use crate::health::Health;
@@ -42,6 +46,7 @@ pub struct Context<'a> {
     pub provider: &'a dyn Provider,
     pub fleet: &'a dyn Fleet,
     pub artefacts: &'a dyn Artefacts,
+    pub snapshots: &'a dyn Snapshots,
     pub journal: &'a dyn Journal,
     pub watcher: &'a dyn Watcher,
     /// Stops the run. Whatever is under way is left for the next one.

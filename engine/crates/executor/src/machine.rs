@@ -132,11 +132,18 @@ impl Task<'_> {
         provide!(self.stop(&record.machine, None))
     }
 
+    pub async fn migrate(&self, host: &str) -> Result<()> {
+        let record = self.record()?;
+        provide!(self.migrate(&record.machine, None, host))
+    }
+
     pub async fn delete(&self) -> Result<()> {
         // From here on, nobody takes what is left of it for a machine that only needs starting.
         self.edit(|record| record.life.apply(Transition::DeletionBegun)).await?;
         let record = self.record()?;
-        provide!(self.delete(&record.machine, None))?;
+        if !self.run.ledger.cluster(|c| c.has_abandoned(record.machine.instance)).await {
+            provide!(self.delete(&record.machine, None))?;
+        }
         self.run.ledger.forget_machine(self.subject()).await
     }
 

@@ -150,9 +150,13 @@ impl Task<'_> {
         self.edit(|record| record.life.apply(Transition::InService)).await
     }
 
-    pub async fn delete_node(&self) -> Result<()> {
-        let (api_version, kind, name) = ("v1".into(), "Node".into(), self.subject().into());
-        self.delete_object(&KubernetesObject { api_version, kind, namespace: None, name }).await
+    pub async fn delete_nodes(&self, names: &[String]) -> Result<()> {
+        for name in names {
+            let (api_version, kind, name) = ("v1".into(), "Node".into(), name.clone());
+            self.delete_object(&KubernetesObject { api_version, kind, namespace: None, name })
+                .await?;
+        }
+        Ok(())
     }
 
     pub async fn delete_object(&self, object: &KubernetesObject) -> Result<()> {

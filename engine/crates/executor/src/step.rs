@@ -6,7 +6,6 @@ use std::time::Duration;
 use poolwright_model::blueprint::{self, captured, declaration, versions};
 use poolwright_model::failure::Doing;
 use poolwright_model::fleet::{self, Ending, Purpose, Reply, ShellCall, TalosLogin};
-use poolwright_model::hardware::Artefact;
 use poolwright_model::provider::Report;
 use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::bootstrap::{Access, Blueprint};
@@ -14,7 +13,7 @@ use poolwright_model::wit::steps::{
     self, Action, Command, KubernetesCall, Moment, Recovery, Retry, Source, Step, TalosCall,
     Target, Text,
 };
-use poolwright_model::wit::{KUBECONFIG, KUBERNETES};
+use poolwright_model::wit::{KUBECONFIG, KUBERNETES, SNAPSHOT};
 use poolwright_model::{Failure, FailureKind, Result, Secret};
 use secrecy::ExposeSecret;
 use tracing::Instrument;
@@ -93,7 +92,9 @@ impl<'a> UnitAttempt<'a> {
         let span = tracing::error_span!("step", title = step.title);
         let tries = patiently(&what, self.deadline(step), self.task, attempt);
         let output = tries.instrument(span).await?;
-        let Some(name) = captured(&step.action) else { return Ok(output) };
+        let Some(name) = captured(&step.action).filter(|name| *name != SNAPSHOT) else {
+            return Ok(output);
+        };
         let output = if name == KUBECONFIG { self.clean_kubeconfig(&output)? } else { output };
         let declared = declaration(self.blueprint(), name);
         self.task.run.vault.put(declared, vec![(name.to_owned(), output)], &self.attempt).await?;
@@ -138,9 +139,23 @@ impl<'a> UnitAttempt<'a> {
             Target::ControlPlane => self.control_plane.as_ref().unwrap_or(&self.subject),
         };
         tracing::debug!("calling {}", on.machine.name);
+        let snapshots = self.task.run.context.snapshots;
+        let saves = captured(&step.action) == Some(SNAPSHOT);
         let (call, shown) = match &step.action {
             Action::Talos(call) => return self.talos(on, &step.title, call).await,
             Action::Kubernetes(call) => return self.kubernetes(call).await,
+            Action::Run(command) if saves => {
+                let fleet::DetachedCommand { argv, stdin, deadline, .. } =
+                    self.command(command, receipt, left).await?;
+                let into = snapshots.begin().await?;
+                (ShellCall::SaveSnapshot { argv, stdin, deadline, into }, command_line(command))
+            }
+            Action::CaptureFile(file) if saves => {
+                let (argv, into) =
+                    (vec!["cat".into(), file.path.clone()], snapshots.begin().await?);
+                let call = ShellCall::SaveSnapshot { argv, stdin: None, deadline: left, into };
+                (call, format!("reading {}", file.path))
+            }
             Action::Run(command) => {
                 let shown = command_line(command);
                 if step.recovery != Recovery::Rerun && sent.swap(true, Ordering::Relaxed) {
@@ -159,10 +174,7 @@ impl<'a> UnitAttempt<'a> {
                 )
             }
             Action::Upload(upload) => {
-                let artefact = self.artefact(&upload.artefact)?;
-                let from = self.task.run.context.artefacts.fetch(&artefact).await?;
-                let call = ShellCall::Upload { from, path: upload.path.clone(), mode: upload.mode };
-                (call, format!("uploading {}", upload.path))
+                (self.upload(upload).await?, format!("uploading {}", upload.path))
             }
             Action::CaptureFile(file) => {
                 (ShellCall::ReadFile { path: file.path.clone() }, format!("reading {}", file.path))
@@ -205,10 +217,20 @@ impl<'a> UnitAttempt<'a> {
         Ok(fleet::DetachedCommand { receipt, argv, stdin, deadline: left, capture })
     }
 
-    fn artefact(&self, artefact: &steps::Artefact) -> Result<Artefact> {
-        blueprint::artefact(&self.task.run.plan.record.spec, artefact).ok_or_else(|| {
+    async fn upload(&self, upload: &steps::Upload) -> Result<ShellCall> {
+        let (context, path, mode) = (self.task.run.context, upload.path.clone(), upload.mode);
+        if upload.artefact == steps::Artefact::Snapshot {
+            return Ok(ShellCall::SendSnapshot {
+                from: context.snapshots.open().await?,
+                path,
+                mode,
+            });
+        }
+        let artefact = blueprint::artefact(&self.task.run.plan.record.spec, &upload.artefact);
+        let artefact = artefact.ok_or_else(|| {
             Failure::invalid("the document has no artefact of the name that it uploads")
-        })
+        })?;
+        Ok(ShellCall::Upload { from: context.artefacts.fetch(&artefact).await?, path, mode })
     }
 
     fn purpose(&self, title: &str) -> Purpose {
@@ -238,6 +260,7 @@ impl<'a> UnitAttempt<'a> {
             certificate: self.render(&access.certificate).await?,
             key: self.render(&access.key).await?,
         };
+        let snapshots = self.task.run.context.snapshots;
         let call = match call {
             TalosCall::Version => fleet::TalosCall::Version,
             TalosCall::ApplyConfiguration(config) => fleet::TalosCall::ApplyConfiguration {
@@ -250,7 +273,11 @@ impl<'a> UnitAttempt<'a> {
             TalosCall::EtcdMembers => fleet::TalosCall::EtcdMembers,
             TalosCall::EtcdLeave => fleet::TalosCall::EtcdLeave,
             TalosCall::EtcdRemoveMember(name) => fleet::TalosCall::EtcdRemoveMember(name.clone()),
-            TalosCall::EtcdSnapshot(_) => fleet::TalosCall::EtcdSnapshot,
+            TalosCall::EtcdSnapshot(_) => fleet::TalosCall::EtcdSnapshot(snapshots.begin().await?),
+            TalosCall::EtcdRecover => fleet::TalosCall::EtcdRecover(snapshots.open().await?),
+            TalosCall::ControlPlaneHealth => fleet::TalosCall::ControlPlaneHealth,
+            TalosCall::RestartService(service) => fleet::TalosCall::RestartService(service.clone()),
+            TalosCall::WipeData => fleet::TalosCall::WipeData,
             TalosCall::Reset => fleet::TalosCall::Reset,
             TalosCall::Upgrade(to) => {
                 fleet::TalosCall::Upgrade { image: to.image.clone(), version: to.version.clone() }

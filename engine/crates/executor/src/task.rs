@@ -1,10 +1,9 @@
 //! One action while it runs: its events, and which code does its work.
 
-use poolwright_model::blueprint::versions;
 use poolwright_model::event::{Event, EventKind, Wait};
-use poolwright_model::plan::{Action, ActionId, Milestone, Operation};
+use poolwright_model::plan::{Action, ActionId, Operation};
 use poolwright_model::provider::Report;
-use poolwright_model::state::{FailedStep, Founding, MachineRecord, Phase, Transition};
+use poolwright_model::state::{FailedStep, MachineRecord};
 use poolwright_model::text::printable;
 use poolwright_model::{Failure, Result};
 use tracing::Instrument;
@@ -120,9 +119,14 @@ impl<'a> Task<'a> {
             Operation::MarkUsed => self.mark_used().await,
             Operation::Start => self.start().await,
             Operation::Stop => self.stop().await,
+            Operation::Migrate(host) => self.migrate(host).await,
             Operation::Delete => self.delete().await,
+            Operation::DeleteAbandoned(instance) => self.delete_abandoned(*instance).await,
             Operation::Unit { unit, hash } => self.machine_unit(unit, hash.as_deref()).await,
             Operation::ClusterUnit { unit, hash } => self.cluster_unit(unit, hash).await,
+            Operation::Reset(units) => self.reset(units).await,
+            Operation::Backup(units) => self.back_up(units).await,
+            Operation::SetBack(then) => self.set_back(then).await,
             Operation::Record(milestone) => self.pass(*milestone).await,
             Operation::FetchCredentials(units) => self.fetch_credentials(units).await,
             Operation::Gate(gate) => self.gate(*gate).await,
@@ -132,45 +136,11 @@ impl<'a> Task<'a> {
             Operation::Disrupt { drain, reboot } => self.disrupt(*drain, *reboot).await,
             Operation::SyncNode(metadata) => self.sync_node(metadata).await,
             Operation::AwaitReady => self.await_ready().await,
-            Operation::DeleteNode => self.delete_node().await,
+            Operation::DeleteNode => self.delete_nodes(&[self.subject().to_owned()]).await,
+            Operation::DeleteNodes(names) => self.delete_nodes(names).await,
             Operation::ApplyAddon { addon, hash } => self.apply_addon(addon, hash).await,
             Operation::RemoveAddon(name) => self.remove_addon(name).await,
             Operation::ForgetCluster => context.journal.forget_cluster().await,
-        }
-    }
-
-    async fn pass(&self, milestone: Milestone) -> Result<()> {
-        let ledger = &self.run.ledger;
-        let wanted = versions(&self.run.plan.record.blueprint);
-        match milestone {
-            Milestone::Initialising => {
-                let machine = self.subject().to_owned();
-                ledger.edit_cluster(|c| c.founding = Founding::Initialising { machine }).await?;
-                self.edit(|record| record.life.apply(Transition::JoinBegun)).await
-            }
-            // The machine first: in an initialised cluster, one that has not joined would be reset.
-            Milestone::Initialised => {
-                Box::pin(self.pass(Milestone::Life(Transition::Joined))).await?;
-                let running = self.record()?.versions;
-                ledger
-                    .edit_cluster(|c| (c.founding, c.versions) = (Founding::Initialised, running))
-                    .await
-            }
-            Milestone::Life(transition) => {
-                self.edit(|record| {
-                    if transition == Transition::Joined && record.phase() < Phase::Joined {
-                        record.versions = wanted;
-                    }
-                    record.life.apply(transition);
-                })
-                .await
-            }
-            Milestone::SnapshotTaken => ledger.edit_cluster(|c| c.snapshot_for = wanted).await,
-            Milestone::ClusterUpgraded => ledger.edit_cluster(|c| c.versions = wanted).await,
-            Milestone::Upgraded => self.edit(|record| record.versions = wanted).await,
-            Milestone::Rebooted => {
-                self.edit(|record| record.life.apply(Transition::Rebooted)).await
-            }
         }
     }
 

@@ -44,7 +44,7 @@ impl Task<'_> {
         self.run.ledger.edit_cluster(|c| c.credentials_for = Some(c.versions.clone())).await
     }
 
-    async fn run_unit(
+    pub async fn run_unit(
         &self,
         subject: MachineRecord,
         unit: &Unit,
@@ -81,7 +81,8 @@ impl Task<'_> {
             }
             _ => String::new(),
         };
-        let mut name = sha256(format!("{} {occasion} {}", subject.machine.instance, unit.name));
+        let since = subject.reset.unwrap_or(subject.machine.instance);
+        let mut name = sha256(format!("{since} {occasion} {}", unit.name));
         name.truncate(24);
         name
     }

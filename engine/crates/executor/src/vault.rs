@@ -159,10 +159,16 @@ impl<'a> Vault<'a> {
                 Ok(())
             }
             lifetime => {
-                self.store(
-                    values.into_iter().map(|(n, v)| (attempt.key(lifetime, &n), v)).collect(),
-                )
-                .await
+                // A write makes saved plans stale, and each backup captures the same keys.
+                let mut changed = Vec::new();
+                for (name, value) in values {
+                    let key = attempt.key(lifetime, &name);
+                    let old = self.stored(&key).await?;
+                    if old.is_none_or(|old| old.expose_secret() != value.expose_secret()) {
+                        changed.push((key, value));
+                    }
+                }
+                self.store(changed).await
             }
         }
     }

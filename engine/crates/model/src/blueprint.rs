@@ -48,7 +48,7 @@ pub fn captured(action: &Action) -> Option<&str> {
     }
 }
 
-/// The file that a step uploads. None if the document has none of that name.
+/// The file that a step uploads. None for the snapshot, or if the document has none of that name.
 pub fn artefact(cluster: &Cluster, artefact: &steps::Artefact) -> Option<Artefact> {
     match artefact {
         steps::Artefact::Named(name) => cluster.artefacts.get(name).cloned(),
@@ -56,5 +56,6 @@ pub fn artefact(cluster: &Cluster, artefact: &steps::Artefact) -> Option<Artefac
             location: Location::Url(download.url.clone()),
             sha256: download.sha256.clone(),
         }),
+        steps::Artefact::Snapshot => None,
     }
 }

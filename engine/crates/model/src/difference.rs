@@ -57,6 +57,8 @@ pub enum Impact {
     NewMachinesOnly,
     Live,
     Restart,
+    /// The node is drained and its services restart.
+    Drain,
     Reboot,
     Replace,
 }
@@ -67,6 +69,7 @@ impl Impact {
             Self::NewMachinesOnly => "new-machines-only",
             Self::Live => "live",
             Self::Restart => "restart",
+            Self::Drain => "drain",
             Self::Reboot => "reboot",
             Self::Replace => "replace",
         }

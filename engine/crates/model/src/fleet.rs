@@ -12,6 +12,7 @@ use uuid::Uuid;
 use crate::cluster::Ssh;
 use crate::machine::Machine;
 use crate::provider::Report;
+use crate::snapshot::{SnapshotSink, SnapshotSource};
 use crate::state::{MachineRecord, NodeMetadata};
 use crate::wit::bootstrap::Datastore;
 use crate::wit::steps::{KubernetesObject, Moment};
@@ -154,6 +155,19 @@ pub enum ShellCall {
         stdin: Option<Secret>,
         deadline: Duration,
     },
+    /// A command whose standard output, of any size, goes into `into` and stays nowhere else.
+    SaveSnapshot {
+        argv: Vec<String>,
+        stdin: Option<Secret>,
+        deadline: Duration,
+        into: Arc<dyn SnapshotSink>,
+    },
+    /// Writes the file whole or not at all.
+    SendSnapshot {
+        from: Arc<dyn SnapshotSource>,
+        path: String,
+        mode: u32,
+    },
     /// Waits for the command with this receipt name if it still runs, and says how it ended.
     Recall {
         receipt: String,
@@ -196,7 +210,7 @@ pub enum Ending {
     NeverStarted,
 }
 
-/// A [`crate::wit::steps::TalosCall`] with its references resolved.
+/// A [`crate::wit::steps::TalosCall`] with its references resolved, or a question of the host's own.
 #[derive(Debug)]
 pub enum TalosCall {
     Version,
@@ -207,11 +221,22 @@ pub enum TalosCall {
     EtcdMembers,
     EtcdLeave,
     EtcdRemoveMember(String),
-    EtcdSnapshot,
+    EtcdSnapshot(Arc<dyn SnapshotSink>),
     Reset,
     Upgrade { image: String, version: String },
+    ControlPlaneHealth,
+    RestartService(String),
+    WipeData,
+    EtcdRecover(Arc<dyn SnapshotSource>),
+    /// Prints the machine's time, in seconds since 1970.
+    Clock,
+    /// Prints a line `SIZE AVAILABLE MOUNT-POINT`, in bytes, for each writable disk.
+    Disks,
+    /// Prints the last lines of this service's log.
+    LogTail(String),
 }
 
+/// A call whose client certificate is not accepted fails as `Unauthorized`.
 #[async_trait]
 pub trait Kubernetes: Send + Sync {
     async fn node(&self, name: &str) -> Result<Option<NodeStatus>>;
@@ -239,6 +264,11 @@ pub trait Kubernetes: Send + Sync {
     async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>>;
     /// Asks for deletion, and says whether the object is gone.
     async fn delete(&self, object: &KubernetesObject) -> Result<bool>;
+    /// Those of `objects` that do not exist.
+    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>>;
+    /// Has the cluster issue a client certificate for a signing request, both in PEM. It may choose
+    /// a shorter `lifetime`.
+    async fn sign(&self, request: &str, lifetime: Duration) -> Result<String>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -253,6 +283,8 @@ pub struct NodeStatus {
     pub ready: bool,
     /// The kubelet's own words when it is not ready.
     pub message: String,
+    /// What it is short of, such as `DiskPressure`.
+    pub pressures: Vec<String>,
     pub schedulable: bool,
     /// The cordon is the engine's own, which a state from before it does not know.
     pub cordoned_by_engine: bool,

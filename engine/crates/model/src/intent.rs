@@ -25,6 +25,26 @@ pub enum Goal {
         /// Also every outdated machine.
         outdated: bool,
     },
+    /// Drain and reboot machines in turn.
+    Reboot {
+        /// Machines and pools.
+        names: BTreeSet<String>,
+        /// Every machine.
+        all: bool,
+        /// Update each one's operating system first.
+        update_packages: bool,
+    },
+    /// Move every machine off this host.
+    Evacuate { host: String },
+    /// Renew the certificates now.
+    Renew,
+    /// Save the datastore and the state.
+    Backup,
+    /// Set the datastore back to a backup.
+    Restore {
+        /// When it was taken, which tells it from the cluster's other backups.
+        taken: String,
+    },
     /// Delete the cluster and all that was made for it.
     Destroy,
 }
@@ -39,13 +59,24 @@ impl Goal {
         match self {
             Self::Converge => "run",
             Self::Replace { .. } => "replace",
+            Self::Reboot { .. } => "reboot",
+            Self::Evacuate { .. } => "evacuate",
+            Self::Renew => "renew",
+            Self::Backup => "backup",
+            Self::Restore { .. } => "restore",
             Self::Destroy => "destroy",
         }
     }
 
-    /// Whether it is planned from a cluster file or a plan program, and not from the record alone.
+    /// Whether it is planned from a document with its plugins, and not from the record alone.
     pub fn needs_source(&self) -> bool {
         *self != Self::Destroy
+    }
+
+    /// Whether it may build machines as the source now describes them. The others go by the last
+    /// run's document, so that a half-made edit does not stand in their way.
+    pub fn builds(&self) -> bool {
+        !matches!(self, Self::Reboot { .. } | Self::Renew | Self::Backup | Self::Destroy)
     }
 
     pub fn replaces(&self, machine: &str) -> bool {
@@ -72,8 +103,17 @@ pub struct Options {
     // Left out when empty, because an earlier release refuses keys that it does not know.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub lose_data: BTreeSet<String>,
+    /// Offline hosts that are gone for good, with all their machines.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub dead_hosts: BTreeSet<String>,
+    /// Machines whose set-up steps all run again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub reapply: BTreeSet<String>,
     /// Drains delete pods that their disruption budget would keep.
     pub ignore_budgets: bool,
+    /// An upgrade begins without a backup.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_snapshot: bool,
 }
 
 /// A run that named machines and has not finished. A replacement has its predecessor's name, so
@@ -83,12 +123,18 @@ pub struct Begun {
     pub intent: Intent,
     /// The instance that each name stood for.
     pub instances: BTreeMap<String, Uuid>,
+    /// The machines that it has rebooted.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub rebooted: BTreeSet<String>,
 }
 
 impl Begun {
     /// Whether `intent` is the same command, at most with further flags.
     pub fn is_continued_by(&self, intent: &Intent) -> bool {
-        self.intent.goal == intent.goal && self.intent.options.dead.is_subset(&intent.options.dead)
+        let (then, now) = (&self.intent.options, &intent.options);
+        self.intent.goal == intent.goal
+            && then.dead.is_subset(&now.dead)
+            && then.dead_hosts.is_subset(&now.dead_hosts)
     }
 }
 

@@ -19,6 +19,7 @@ pub mod provider;
 pub mod provider_keys;
 pub mod retry;
 pub mod site;
+pub mod snapshot;
 pub mod state;
 pub mod stored;
 pub mod text;

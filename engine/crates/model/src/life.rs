@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where a machine stands. It changes only by [`Life::apply`] and [`Life::take_out_of_service`].
+/// Where a machine stands. Short of a restore, it changes only by [`Life::apply`] and
+/// [`Life::take_out_of_service`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Life {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use crate::fleet::NodeStatus;
 use crate::version::Version;
 use crate::wit::KUBERNETES;
@@ -12,6 +14,27 @@ pub struct Observation {
     pub nodes: Seen<BTreeMap<String, NodeStatus>>,
     /// The names of the datastore's voting members. Not asked where nothing votes.
     pub members: Seen<BTreeSet<String>>,
+    /// The first of its certificates to expire, for each control plane that said.
+    pub certificates: BTreeMap<String, Expiry>,
+    /// Of the certificate in the engine's own kubeconfig.
+    pub kubeconfig: Option<Expiry>,
+    /// The API answered that it does not know that certificate.
+    pub kubeconfig_refused: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Expiry {
+    pub at: Timestamp,
+    /// At the time of the look, so that the planner needs no clock.
+    pub urgency: Urgency,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    None,
+    /// A run renews it.
+    Due,
+    Lapsed,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -59,6 +82,11 @@ impl Observation {
         }
     }
 
+    /// Of the machine's certificates. What is not known is not urgent.
+    pub fn urgency(&self, name: &str) -> Urgency {
+        self.certificates.get(name).map_or(Urgency::None, |expiry| expiry.urgency)
+    }
+
     /// None if the members are not known.
     pub fn votes(&self, name: &str) -> Option<bool> {
         Some(self.members.known()?.contains(name))
@@ -93,6 +121,7 @@ mod tests {
         let node = |kubelet: &str, system: &str| NodeStatus {
             ready: true,
             message: String::new(),
+            pressures: Vec::new(),
             schedulable: true,
             cordoned_by_engine: false,
             kubelet_version: kubelet.into(),

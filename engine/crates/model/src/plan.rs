@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
+use crate::Labels;
 use crate::cluster::Addon;
 pub use crate::difference::{Difference, Impact, Verb};
 use crate::hardware::Artefact;
@@ -13,7 +15,7 @@ use crate::machine::Machine;
 pub use crate::machine::MachineView;
 use crate::plugin::{Plugin, World};
 use crate::provider::ResourceChange;
-use crate::state::{ClusterRecord, MachineRecord, NodeMetadata, Transition};
+use crate::state::{AddonRecord, ClusterRecord, MachineRecord, NodeMetadata, Transition};
 use crate::wit::steps::{Text, Unit};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -27,6 +29,9 @@ pub struct Plan {
     /// How to ask each control plane about its health, by machine.
     #[serde(with = "crate::stored")]
     pub probes: BTreeMap<String, Vec<Arc<Unit>>>,
+    /// When the backup that it restores was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restores: Option<String>,
     /// An action needs only actions that stand before it.
     pub actions: Vec<Action>,
 }
@@ -65,6 +70,9 @@ pub struct Summary {
     pub findings: Vec<GuardFinding>,
     /// Why the run needs `--allow-removal`. None if it does not.
     pub mass_removal: Option<String>,
+    /// What a restore throws away. None for any other run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<String>,
     pub plugins: Vec<PluginStamp>,
 }
 
@@ -200,7 +208,12 @@ pub enum Operation {
     MarkUsed,
     Start,
     Stop,
+    /// Moves it to this host, running or off as it is.
+    Migrate(String),
+    /// Of a machine that was abandoned, only the record goes.
     Delete,
+    /// Deletes the abandoned instance with this ID, whose host is back.
+    DeleteAbandoned(Uuid),
 
     /// Runs a unit for the machine. With a `hash`, state remembers that it ran.
     Unit {
@@ -214,6 +227,12 @@ pub enum Operation {
         unit: Arc<Unit>,
         hash: String,
     },
+    /// Runs a control plane's `reset` units, and notes that it starts again.
+    Reset(#[serde(with = "crate::stored")] Vec<Arc<Unit>>),
+    /// Writes a backup, with the `snapshot` units of whichever control plane is healthy.
+    Backup(#[serde(with = "crate::stored")] BTreeMap<String, Vec<Arc<Unit>>>),
+    /// Makes the record say what the restored datastore holds.
+    SetBack(SetBack),
     Record(Milestone),
     /// Runs the `credentials` units on the machine and stores the kubeconfig.
     FetchCredentials(#[serde(with = "crate::stored")] Vec<Arc<Unit>>),
@@ -236,6 +255,8 @@ pub enum Operation {
     /// Waits for its Node to be Ready, and uncordons it if the engine cordoned it.
     AwaitReady,
     DeleteNode,
+    /// Of machines that a restored datastore knows, and that are gone or start afresh.
+    DeleteNodes(Vec<String>),
     ApplyAddon {
         addon: Addon,
         hash: String,
@@ -250,6 +271,15 @@ pub struct DrainPolicy {
     pub ignore_budgets: bool,
 }
 
+/// What had been applied to the cluster when a backup was taken.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SetBack {
+    pub units: Labels,
+    pub addons: BTreeMap<String, AddonRecord>,
+    /// By machine, where that differs from its record.
+    pub nodes: BTreeMap<String, NodeMetadata>,
+}
+
 /// Progress that state must hold before the next action starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum Milestone {
@@ -261,6 +291,17 @@ pub enum Milestone {
     ClusterUpgraded,
     Upgraded,
     Rebooted,
+    Renewed,
+    /// Its host is gone for good, so nothing more is asked of the provider about it.
+    Abandoned,
+    /// Every node uses the endpoint that the cluster was given.
+    EndpointSettled,
+    /// The control planes are about to start afresh.
+    RefoundingBegun,
+    /// The first of them serves the data.
+    Refounded,
+    /// All of them are back, and every worker has been told.
+    RefoundingOver,
 }
 
 /// What is about to happen to a control plane.
@@ -284,6 +325,8 @@ impl Operation {
             self,
             Self::Update { provider: true, .. }
                 | Self::Unit { .. }
+                | Self::Reset(_)
+                | Self::Migrate(_)
                 | Self::Start
                 | Self::Stop
                 | Self::Delete
@@ -294,9 +337,9 @@ impl Operation {
     pub fn title(&self) -> Option<String> {
         let title = match self {
             Self::Barrier | Self::Record(_) | Self::MarkUsed | Self::ForgetCluster => return None,
-            Self::Update { provider: false, .. } | Self::Disrupt { drain: None, .. } => {
-                return None;
-            }
+            Self::Update { provider: false, .. }
+            | Self::Disrupt { drain: None, .. }
+            | Self::SetBack(_) => return None,
             Self::Unit { unit, .. } | Self::ClusterUnit { unit, .. } => &unit.name,
             Self::Resource(change) => change.verb.name(),
             Self::Fetch(_) => "fetch a file for the machines",
@@ -307,7 +350,10 @@ impl Operation {
             Self::FinishInstall => "detach the ISO",
             Self::Start => "start",
             Self::Stop => "shut down",
-            Self::Delete | Self::RemoveAddon(_) => "delete",
+            Self::Migrate(_) => "migrate",
+            Self::Reset(_) => "reset",
+            Self::Backup(_) => "back up",
+            Self::Delete | Self::DeleteAbandoned(_) | Self::RemoveAddon(_) => "delete",
             Self::FetchCredentials(_) => "fetch credentials",
             Self::Gate(_) => "check quorum",
             Self::AwaitHealthy => "wait for health",
@@ -317,6 +363,7 @@ impl Operation {
             Self::SyncNode(_) => "set labels and taints",
             Self::AwaitReady => "wait for Ready",
             Self::DeleteNode => "delete the Node",
+            Self::DeleteNodes(_) => "delete the earlier Nodes",
             Self::ApplyAddon { .. } => "apply",
         };
         Some(title.to_owned())

@@ -26,6 +26,9 @@ pub struct Scope<'a> {
     /// Regions that were used before, whether or not the document still names them.
     pub regions: &'a BTreeSet<String>,
     pub records: &'a BTreeMap<String, MachineRecord>,
+    /// Instances that were given up with their host. A successor may have the same name, addresses
+    /// and MACs.
+    pub abandoned: &'a [MachineRecord],
 }
 
 /// A site's API. Every change checks the ownership mark first, waits until the work is really
@@ -58,6 +61,9 @@ pub trait Provider: Send + Sync {
     /// Adds [`Marked::used`] to its mark.
     async fn mark_used(&self, job: &Job<'_>) -> Result<()>;
     async fn start(&self, job: &Job<'_>) -> Result<()>;
+    /// Moves it to `host` with all its disks, running or off as it is. Only for a machine whose
+    /// [`Mobility`] allows that. One that is there already counts as moved.
+    async fn migrate(&self, job: &Job<'_>, host: &str) -> Result<()>;
     /// Fails transiently while something else, such as a backup, would keep it from being stopped.
     async fn check_unlocked(&self, job: &Job<'_>) -> Result<()>;
     /// Shuts it down, falling back to a power cut. A machine that is gone counts as stopped.
@@ -126,9 +132,18 @@ pub trait Survey: Send + Sync {
         record: &MachineRecord,
         wanted: &Machine,
     ) -> Result<Vec<Difference>, Problem>;
+    /// How a present machine can get to another host.
+    fn mobility(&self, record: &MachineRecord, host: &str) -> Mobility;
+    /// What to do about an abandoned instance before its host is switched on again.
+    fn before_host_returns(&self, record: &MachineRecord) -> String;
     /// The changes to shared resources, in an order in which they can be made. With `None`,
     /// everything of this cluster's goes.
     fn resources(&self, wanted: Option<&Wanted<'_>>) -> Vec<ResourceChange>;
+    /// The same with `None`, but for what cannot go while `dead_hosts` are away. Returns a warning
+    /// for each such thing too.
+    fn removable(&self, _dead_hosts: &BTreeSet<&str>) -> (Vec<ResourceChange>, Vec<String>) {
+        (self.resources(None), Vec::new())
+    }
     /// Everything else that would make this work fail: privileges, quotas, taken addresses.
     fn preflight(&self, work: &Work<'_>) -> Vec<Problem>;
     /// Those of the preflight's problems that end with somebody else's task, such as a backup.
@@ -139,6 +154,14 @@ pub trait Survey: Send + Sync {
     fn warnings(&self, _work: &Work<'_>) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// The best way to move a machine. The lesser ones say what rules out the better.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Mobility {
+    Live,
+    WhileOff(String),
+    None(String),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -168,6 +191,10 @@ pub struct Work<'a> {
     pub replace: Vec<&'a Machine>,
     pub update: Vec<&'a Machine>,
     pub delete: Vec<&'a Machine>,
+    /// Each with the host that it goes to.
+    pub migrate: Vec<(&'a Machine, &'a str)>,
+    /// Hosts that are gone for good. Nothing is asked of them, and what they hold is left there.
+    pub dead_hosts: BTreeSet<&'a str>,
     pub resources: &'a [ResourceChange],
     /// Literal boot data in bytes, by machine. References add to it.
     pub boot_data: BTreeMap<&'a str, usize>,

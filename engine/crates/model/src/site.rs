@@ -1,7 +1,7 @@
 //! Where clusters are built, and with what credentials. It belongs to the operator.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub struct Site {
     pub proxy: Option<String>,
     /// Labels that the operator gives hosts.
     pub host_labels: BTreeMap<String, Labels>,
+    /// Hosts that take no new machines.
+    pub closed_hosts: BTreeSet<String>,
     /// They run on every plan, whatever the document says.
     pub guards: Vec<PluginRef>,
     pub grants: Grants,

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::cluster::Cluster;
 use crate::intent::{Begun, SourceName};
@@ -72,9 +73,30 @@ pub struct ClusterRecord {
     pub source: Option<SourceName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub begun: Option<Begun>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refounding: Option<Refounding>,
+    /// It is being given an endpoint, which not all nodes use yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub endpoint_unsettled: bool,
+    /// Instances that were given up with their host, and are deleted if it returns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<MachineRecord>,
+}
+
+/// How far the control planes have come with starting afresh around data that exists.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refounding {
+    /// When the backup was taken. None: the data is in an external datastore.
+    pub backup: Option<String>,
+    /// The first one serves the data. Until then, a run that follows starts over.
+    pub serving: bool,
 }
 
 impl ClusterRecord {
+    pub fn has_abandoned(&self, instance: Uuid) -> bool {
+        self.abandoned.iter().any(|record| record.machine.instance == instance)
+    }
+
     /// Whether there is a cluster, and a kubeconfig to look at it with.
     pub fn can_be_asked(&self) -> bool {
         self.founding == Founding::Initialised && self.credentials_for.is_some()
@@ -101,7 +123,7 @@ pub enum Founding {
     Initialising {
         machine: String,
     },
-    /// Nothing initialises or resets the cluster again.
+    /// No empty cluster ever takes its place.
     Initialised,
 }
 
@@ -130,6 +152,12 @@ pub struct MachineRecord {
     pub versions: Labels,
     /// What was last put on its Node. None: nothing yet.
     pub node: Option<NodeMetadata>,
+    /// Names its last reset, so that no receipt from before that counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset: Option<Uuid>,
+    /// A run began to renew the cluster's certificates, and has not come to this machine's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renewal_owed: bool,
 }
 
 impl MachineRecord {
@@ -144,7 +172,15 @@ impl MachineRecord {
             units: Labels::new(),
             versions: Labels::new(),
             node: None,
+            reset: None,
+            renewal_owed: false,
         }
+    }
+
+    /// A restore has wiped this control plane, so it starts again from its first boot.
+    pub fn note_reset(&mut self, id: Uuid) {
+        (self.life, self.reset, self.renewal_owed) = (Life::Booted, Some(id), false);
+        self.units.clear();
     }
 
     pub fn phase(&self) -> Phase {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use poolwright_model::cluster::Cluster;
 use poolwright_model::machine::Machine;
+use poolwright_model::observation::Urgency;
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::state::{Disruption, MachineRecord, NodeMetadata, Phase};
+use poolwright_model::wit::KUBERNETES;
 use poolwright_model::wit::bootstrap::{Access, Blueprint};
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Labels, blueprint};
@@ -13,6 +14,9 @@ use poolwright_model::{Labels, blueprint};
 use crate::recipe::{Hashed, Recipe};
 use crate::request::Request;
 use crate::roster::Known;
+
+/// The field of the difference that a machine is off.
+pub const POWER: &str = "power";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
@@ -43,6 +47,8 @@ pub struct Old<'a> {
 
 pub struct New {
     pub machine: Arc<Machine>,
+    /// Where it is when the run is over.
+    pub host: String,
     /// With the peers that exist at any time during the run.
     pub recipe: Recipe,
     /// The units that differ once the peers are down to those that stay.
@@ -60,6 +66,26 @@ pub struct Changes {
     pub keys: bool,
     pub node: bool,
     pub upgrade: bool,
+    pub reboot: bool,
+    pub update_packages: bool,
+    pub renew: bool,
+    pub migration: Option<Move>,
+    /// It is a worker whose control planes have started afresh.
+    pub reconnect: bool,
+    /// The restored datastore knows an earlier instance by its name.
+    pub has_namesake: bool,
+}
+
+pub struct Move {
+    pub to: String,
+    pub while_off: bool,
+}
+
+impl New {
+    pub fn new(machine: Machine, host: &str) -> Self {
+        let (machine, host) = (Arc::new(machine), host.to_owned());
+        Self { machine, host, recipe: Recipe::default(), closing: Vec::new() }
+    }
 }
 
 impl<'a> Case<'a> {
@@ -74,6 +100,25 @@ impl<'a> Case<'a> {
 
     pub fn name(&self) -> &str {
         &self.machine().name
+    }
+
+    /// The units of `moment` for the instance that will exist.
+    pub fn units(&self, moment: Moment) -> impl Iterator<Item = &Hashed> {
+        self.new.iter().flat_map(move |new| new.recipe.at(moment))
+    }
+
+    pub fn has(&self, moment: Moment) -> bool {
+        self.units(moment).next().is_some()
+    }
+
+    /// Shows work that no edit asks for.
+    pub fn ask(&mut self, reason: &str, difference: Difference) {
+        reason.clone_into(&mut self.reason);
+        self.work.differences.push(difference);
+    }
+
+    pub fn has_lapsed(&self, request: &Request<'_>) -> bool {
+        request.observation.urgency(self.name()) == Urgency::Lapsed
     }
 
     pub fn is_left_alone(&self) -> bool {
@@ -102,7 +147,7 @@ impl<'a> Case<'a> {
     }
 
     /// Whether it serves nobody as the run begins: it is missing, unfinished, off, unseen, in the
-    /// middle of a roll, or a node that the cluster does not call Ready.
+    /// middle of a roll, or a node that has no API or that the cluster does not call Ready.
     pub fn is_down(&self, request: &Request<'_>) -> bool {
         let Some(Old { known, .. }) = &self.old else { return true };
         // A run that failed may have put it back into service, with its change still owed.
@@ -114,7 +159,9 @@ impl<'a> Case<'a> {
             || !known.record.disruption().is_none_or(serves)
             || !known.is_alive()
             || known.is_stopped()
-            || (self.machine().is_node() && request.observation.is_down(self.name()))
+            || self.has_lapsed(request)
+            || (self.machine().is_node()
+                && (request.refounds() || request.observation.is_down(self.name())))
     }
 
     pub fn needs_provider(&self) -> bool {
@@ -132,14 +179,15 @@ impl<'a> Case<'a> {
     /// Whether a node is taken out of service for a while, or for good with a successor.
     pub fn drains(&self) -> bool {
         let rolled = self.kept().is_some_and(|known| is_settled(known.record))
-            && self.impact() >= Some(Impact::Reboot);
+            && self.impact() >= Some(Impact::Drain);
         let swapped =
             self.fate == Fate::Replace && self.outgoing().is_some_and(|old| old.known.is_alive());
         self.machine().is_node() && (rolled || swapped)
     }
 
     /// Adds what differs on the machine itself. Until it is settled, everything is simply redone.
-    pub fn compare_guest(&mut self, cluster: &Cluster, blueprint: &Blueprint) {
+    pub fn compare_guest(&mut self, request: &Request<'_>, blueprint: &Blueprint) {
+        let (cluster, again) = (request.cluster, request.reapplies(self.name()));
         let Some((known, new)) = self.kept().zip(self.new.as_ref()) else { return };
         let (record, machine) = (known.record, &new.machine);
         let keys = blueprint.access == Access::Ssh
@@ -151,7 +199,7 @@ impl<'a> Case<'a> {
             let (from, to) = (format!("{from} keys"), format!("{to} keys, as listed"));
             differences.push(Difference::new("ssh.authorized-keys", from, to, Impact::Live));
         }
-        let (mut units, mut node, mut upgrade) = (Vec::new(), false, false);
+        let (mut units, mut upgrade) = (Vec::new(), false);
         if is_settled(record) {
             for hashed in new.recipe.units.iter().chain(&new.closing) {
                 // A unit that has not run is no difference while the machine is still being set up,
@@ -159,18 +207,16 @@ impl<'a> Case<'a> {
                 let due = record.phase() == Phase::Ready
                     || hashed.unit.moment == Moment::Prepare
                     || record.units.contains_key(&hashed.unit.name);
-                let Some(impact) =
-                    hashed.impact().filter(|_| due && !hashed.is_done_in(&record.units))
-                else {
-                    continue;
-                };
+                let Some(impact) = hashed.impact().filter(|_| due) else { continue };
                 // How a recovered machine was born is not known, which is no reason to replace it.
                 let from_birth = matches!(impact, Impact::NewMachinesOnly | Impact::Replace);
-                if from_birth && record.machine.was_recovered() {
-                    continue;
-                }
-                let difference =
-                    Difference::new(&hashed.unit.name, "as last run", "changed", impact);
+                let to = match hashed.is_done_in(&record.units) {
+                    _ if from_birth && record.machine.was_recovered() => continue,
+                    false => "changed",
+                    true if again && !from_birth => "run again",
+                    true => continue,
+                };
+                let difference = Difference::new(&hashed.unit.name, "as last run", to, impact);
                 if !differences.contains(&difference) {
                     differences.push(difference);
                 }
@@ -180,26 +226,31 @@ impl<'a> Case<'a> {
                 }
             }
             if machine.is_node() {
-                let before = differences.len();
-                if let Some(applied) = &record.node {
-                    compare_node(applied, &node_metadata(machine), &mut differences);
-                }
-                node = differences.len() > before;
-                let before = differences.len();
+                // Any other component is the operating system, which changes by a boot.
+                let impact =
+                    |key: &str| if key == KUBERNETES { Impact::Drain } else { Impact::Reboot };
                 let wanted = blueprint::versions(blueprint);
-                compare_maps(
-                    "version of ",
-                    &record.versions,
-                    &wanted,
-                    Impact::Reboot,
-                    &mut differences,
-                );
-                upgrade = differences.len() > before;
+                let versions = compare_maps("version of ", &record.versions, &wanted, impact);
+                upgrade = !versions.is_empty();
+                differences.extend(versions);
             }
         }
         self.work.differences.extend(differences);
-        (self.work.units, self.work.keys) = (units, keys);
-        (self.work.node, self.work.upgrade) = (node, upgrade);
+        (self.work.units, self.work.keys, self.work.upgrade) = (units, keys, upgrade);
+        self.compare_node();
+    }
+
+    /// Adds what differs on its Node.
+    pub fn compare_node(&mut self) {
+        let record = self.kept().map(|known| known.record).filter(|record| is_settled(record));
+        let Some(applied) = record.and_then(|record| record.node.as_ref()) else { return };
+        let wanted = node_metadata(self.machine());
+        let mut differences =
+            compare_maps("labels.", &applied.labels, &wanted.labels, |_| Impact::Live);
+        let (from, to) = (taints(applied), taints(&wanted));
+        differences.extend((from != to).then(|| Difference::new("taints", from, to, Impact::Live)));
+        self.work.node = !differences.is_empty();
+        self.work.differences.extend(differences);
     }
 }
 
@@ -212,28 +263,23 @@ pub fn node_metadata(machine: &Machine) -> NodeMetadata {
     NodeMetadata { labels: machine.labels.clone(), taints: machine.taints.clone() }
 }
 
-fn compare_node(applied: &NodeMetadata, wanted: &NodeMetadata, into: &mut Vec<Difference>) {
-    compare_maps("labels.", &applied.labels, &wanted.labels, Impact::Live, into);
-    let taints = |node: &NodeMetadata| {
-        let mut taints: Vec<_> = node.taints.iter().map(ToString::to_string).collect();
-        taints.sort();
-        if taints.is_empty() { "none".to_owned() } else { taints.join(", ") }
-    };
-    if taints(applied) != taints(wanted) {
-        into.push(Difference::new("taints", taints(applied), taints(wanted), Impact::Live));
-    }
+fn taints(node: &NodeMetadata) -> String {
+    let mut taints: Vec<_> = node.taints.iter().map(ToString::to_string).collect();
+    taints.sort();
+    if taints.is_empty() { "none".to_owned() } else { taints.join(", ") }
 }
 
 fn compare_maps(
     prefix: &str,
     from: &Labels,
     to: &Labels,
-    impact: Impact,
-    into: &mut Vec<Difference>,
-) {
+    impact: impl Fn(&str) -> Impact,
+) -> Vec<Difference> {
     let added = to.keys().filter(|key| !from.contains_key(*key));
-    for key in from.keys().chain(added).filter(|key| from.get(*key) != to.get(*key)) {
+    let differing = from.keys().chain(added).filter(|key| from.get(*key) != to.get(*key));
+    let difference = |key: &String| {
         let shown = |map: &Labels| map.get(key).cloned().unwrap_or_else(|| "none".to_owned());
-        into.push(Difference::new(format!("{prefix}{key}"), shown(from), shown(to), impact));
-    }
+        Difference::new(format!("{prefix}{key}"), shown(from), shown(to), impact(key))
+    };
+    differing.map(difference).collect()
 }

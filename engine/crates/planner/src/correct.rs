@@ -15,14 +15,18 @@ use crate::case::is_settled;
 /// The state as the site and the cluster show it to be.
 pub fn corrected(state: &State, survey: &dyn Survey, observation: &Observation) -> State {
     let mut state = state.clone();
-    if !state.cluster.can_be_asked() {
+    // In the middle of a restore, whatever answers speaks of machines as they were.
+    let is_wiped = state.cluster.refounding.as_ref().is_some_and(|begun| !begun.serving);
+    if !state.cluster.can_be_asked() || is_wiped {
         return state;
     }
     let target = versions(&state.cluster.blueprint);
     let marked = survey.marked().into_iter().map(|marked| (marked.mark.instance, marked));
     let mut marks: HashMap<_, _> = marked.collect();
 
-    for record in state.machines.values_mut() {
+    // The mark of one that was reset is from before that.
+    let starts_again = |record: &MachineRecord| record.reset.is_some() && !is_settled(record);
+    for record in state.machines.values_mut().filter(|record| !starts_again(record)) {
         let (sighting, marked) = (survey.sighting(record), marks.remove(&record.machine.instance));
         let was_unmade = record.phase() == Phase::Creating;
         if marked.as_ref().is_some_and(|marked| marked.used) && !is_settled(record) {

@@ -12,17 +12,18 @@ use poolwright_model::state::Phase;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, Datastore, EndpointKind};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::wit::placing::Placement;
+use poolwright_model::wit::steps::Moment;
 use poolwright_model::wit::{CONTROL_PLANE, WORKER};
 use poolwright_model::{Labels, Problem};
 
-use crate::case::{Case, Changes, Fate, New, Old, is_settled};
+use crate::case::{Case, Changes, Fate, New, Old, POWER, is_settled};
 use crate::machines::{MachineBuilder, carried_over, outdated};
 use crate::placement::Placer;
 use crate::recipe::{Hashed, Peers, Recipe, RecipeBuilder};
 use crate::request::{Refusal, Request};
 use crate::roster::{Known, Roster, call_roll};
 use crate::scope::Scope;
-use crate::{facts, hooks};
+use crate::{facts, hooks, refound, upkeep};
 
 pub struct Draft<'a> {
     /// By pool and ordinal.
@@ -34,8 +35,9 @@ pub struct Draft<'a> {
     pub cluster_units: Vec<Hashed>,
     /// With the new machines counted as used.
     pub inventory: Inventory,
-    /// The hosts that growing pools cannot use, and why.
-    pub left_out: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The machines whose certificates are to be renewed, in this run or once they are back.
+    pub owed_renewals: Vec<String>,
     /// Changes that cannot be made.
     pub problems: Vec<Problem>,
 }
@@ -46,21 +48,19 @@ impl<'a> Draft<'a> {
     pub fn new(request: &Request<'a>) -> Result<Self, Refusal> {
         let mut roster = call_roll(request)?;
         let first = Self::attempt(request, &roster, &BTreeMap::new())?;
-        let mut doomed = first.doomed();
-        doomed.extend(first.cases.iter().filter_map(|case| made_wrongly(request, case)));
+        let doomed = first.doomed(request);
         let surge = first.surge_needed(request);
         if doomed.is_empty() && surge.is_empty() {
             return Ok(first);
         }
-        for (name, differences) in &doomed {
-            let fields: Vec<_> = differences.iter().map(|d| d.field.as_str()).collect();
+        for (name, (reason, _)) in &doomed {
             if let Some(known) = roster.get_mut(name.as_str()) {
-                known.condemned = Some(format!("{} cannot change in place", fields.join(", ")));
+                known.condemned = Some(reason.clone());
             }
         }
         let mut second = Self::attempt(request, &roster, &surge)?;
         for case in &mut second.cases {
-            if let Some(differences) = doomed.get(case.name()) {
+            if let Some((_, differences)) = doomed.get(case.name()) {
                 case.work.differences.clone_from(differences);
             }
         }
@@ -76,16 +76,34 @@ impl<'a> Draft<'a> {
         self.cases.iter().filter(|case| case.machine().is_control_plane())
     }
 
-    fn doomed(&self) -> BTreeMap<String, Vec<Difference>> {
-        let doomed = self.cases.iter().filter(|case| case.impact() == Some(Impact::Replace));
-        let forcing = |case: &Case<'_>| {
-            let forcing = case.work.differences.iter().filter(|d| d.impact == Impact::Replace);
-            (case.name().to_owned(), forcing.cloned().collect())
-        };
-        doomed.map(forcing).collect()
+    /// Whether the flavour gives control planes units of this moment.
+    pub fn offers(&self, moment: Moment) -> bool {
+        self.control_planes().any(|case| case.has(moment))
+    }
+
+    /// The machines that have to be replaced, each with the reason and the differences that force it.
+    fn doomed(&self, request: &Request<'_>) -> BTreeMap<String, (String, Vec<Difference>)> {
+        let mut doomed = BTreeMap::new();
+        for case in &self.cases {
+            let mut forcing = case.work.differences.clone();
+            forcing.retain(|difference| difference.impact == Impact::Replace);
+            forcing.extend(made_wrongly(request, case));
+            forcing.extend(refound::unfit(request, &self.blueprint, case));
+            let fields: Vec<_> = forcing.iter().map(|d| d.field.as_str()).collect();
+            let reason = match case.work.migration {
+                _ if forcing.is_empty() => continue,
+                Some(_) => case.reason.clone(),
+                None => format!("{} cannot change in place", fields.join(", ")),
+            };
+            doomed.insert(case.name().to_owned(), (reason, forcing));
+        }
+        doomed
     }
 
     fn surge_needed(&self, request: &Request<'_>) -> BTreeMap<String, u32> {
+        if !request.initialised() || request.refounds() {
+            return BTreeMap::new();
+        }
         let control_plane_can_grow = self.blueprint.datastore != Datastore::Single
             && self.facts.endpoint.kind != EndpointKind::Direct
             && !self.upgrade_pending(request);
@@ -95,8 +113,7 @@ impl<'a> Draft<'a> {
         let restarts_alone = |case: &Case<'_>| {
             alone && case.machine().is_control_plane() && case.outgoing().is_none()
         };
-        let rolled = self.cases.iter().filter(|case| case.drains() && request.initialised());
-        let rolled = rolled.filter(|case| !restarts_alone(case));
+        let rolled = self.cases.iter().filter(|case| case.drains() && !restarts_alone(case));
         for pool in rolled.filter_map(|case| request.cluster.pools.get(&case.machine().pool)) {
             let most = match pool.role == CONTROL_PLANE {
                 true => pool.max_surge.min(control_plane_can_grow.into()),
@@ -157,35 +174,39 @@ impl<'a> Draft<'a> {
 
         let growing = cases.iter().filter(|case| case.creates()).map(|case| &*case.machine().pool);
         let growing: BTreeSet<_> = growing.collect();
-        let left_out = growing.into_iter().flat_map(|pool| placer.left_out(pool)).collect();
+        let warnings = growing.into_iter().flat_map(|pool| placer.left_out(pool)).collect();
         let inventory = placer.inventory;
         let cluster_versions = crate::versions::of_cluster(request, &blueprint, &cases);
-        Ok(Self {
+        let mut draft = Self {
             cases,
             cluster_versions,
             facts,
             blueprint,
             cluster_units,
             inventory,
-            left_out,
+            warnings,
+            owed_renewals: Vec::new(),
             problems,
-        })
+        };
+        upkeep::add(request, &mut draft);
+        Ok(draft)
     }
 }
 
 /// A machine that never came into service may be unable to, as with a wrong gateway or image, and
 /// has nothing to lose. So it is not left outdated: these differences have it built anew.
-fn made_wrongly(request: &Request<'_>, case: &Case<'_>) -> Option<(String, Vec<Difference>)> {
-    let record = case.kept()?.record;
+fn made_wrongly(request: &Request<'_>, case: &Case<'_>) -> Vec<Difference> {
+    let Some(record) = case.kept().map(|known| known.record) else { return Vec::new() };
     let unused = !is_settled(record)
+        && record.reset.is_none()
+        && !request.options.skip_bootstrap
         && !record.machine.protect
         && (!request.initialised()
             || (record.phase() < Phase::Joining && !record.machine.was_recovered()));
     let mut differences = case.work.differences.clone();
-    differences.retain(|difference| difference.impact == Impact::NewMachinesOnly);
+    differences.retain(|difference| unused && difference.impact == Impact::NewMachinesOnly);
     differences.iter_mut().for_each(|difference| difference.impact = Impact::Replace);
-    (unused && !request.options.skip_bootstrap && !differences.is_empty())
-        .then(|| (case.name().to_owned(), differences))
+    differences
 }
 
 /// The machines that exist when the run is over.
@@ -208,7 +229,7 @@ fn open_case<'a, 'r>(
         fate,
         reason: reason.to_owned(),
         old: known.map(|known| Old { known, recipe: Recipe::default() }),
-        new: Some(New { machine: Arc::new(machine), recipe: Recipe::default(), closing: vec![] }),
+        new: Some(New::new(machine, &placement.host)),
         work,
     };
     let Some(known) = known else {
@@ -227,7 +248,8 @@ fn open_case<'a, 'r>(
     let redefined = redefined.then(|| "it was never finished, and has been redefined".to_owned());
     if let Some(reason) = known.condemned.clone().or(redefined) {
         let mut machine = builder.fresh(pool, placement, host, surge)?;
-        machine.id = machine.id.or_else(|| record.footprint.id.clone());
+        machine.id =
+            machine.id.or_else(|| record.footprint.id.clone().filter(|_| !known.abandoned));
         return Ok(case(Fate::Replace, &reason, Some(known), machine, Changes::default()));
     }
     if let Some(reason) = known.unseen().map(str::to_owned) {
@@ -238,6 +260,8 @@ fn open_case<'a, 'r>(
     if !unmade {
         match request.survey.differences(record, &machine) {
             Ok(differences) => work.differences = differences,
+            // The edit that it is about is no work of such a run.
+            Err(_) if !request.goal.builds() => {}
             Err(mut problem) => {
                 if problem.path.is_empty() {
                     problem.path.clone_from(&pool.path);
@@ -258,7 +282,7 @@ fn open_case<'a, 'r>(
     }
     if known.is_stopped() {
         let from = if known.is_paused() { "paused" } else { "off" };
-        work.differences.push(Difference::new("power", from, "on", Impact::Live));
+        work.differences.push(Difference::new(POWER, from, "on", Impact::Live));
     }
     if machine.protect != old.protect {
         work.differences.push(Difference::new(
@@ -320,7 +344,8 @@ fn add_recipes(
         && cases.iter().filter(|case| case.machine().is_control_plane()).count() == 2;
 
     for case in cases {
-        let installed = case.kept().map_or_else(Labels::new, |known| known.record.versions.clone());
+        let joined = case.kept().filter(|known| is_settled(known.record));
+        let installed = joined.map_or_else(Labels::new, |known| known.record.versions.clone());
         // Only a node has steps for leaving, and another's pool may have taken its secrets with it.
         let outgoing = case.outgoing().is_some() && case.machine().is_node();
         if let Some(old) = case.old.as_mut().filter(|_| outgoing) {
@@ -342,7 +367,7 @@ fn add_recipes(
         });
         let holds_data = role(blueprint, &machine.role).is_some_and(|role| role.holds_data);
         if !request.options.skip_bootstrap {
-            case.compare_guest(request.cluster, blueprint);
+            case.compare_guest(request, blueprint);
         }
         if holds_data {
             // An edit never replaces it.

@@ -1,16 +1,17 @@
 //! What a flavour is told about the cluster and its machines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use poolwright_model::cluster::{Cluster, Endpoint};
+use poolwright_model::cluster::{Cluster, Endpoint, FileContent, When};
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Addressing, Bus, ImageSource};
 use poolwright_model::machine::Machine;
 use poolwright_model::plugin::Flavour;
-use poolwright_model::text::suggest;
+use poolwright_model::text::{sha256, suggest};
 use poolwright_model::wit::CONTROL_PLANE;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, BootSource, EndpointKind, Peer};
 use poolwright_model::{Labels, Problem, blueprint};
+use serde_json::json;
 
 use crate::check::check_blueprint;
 use crate::request::Refusal;
@@ -101,7 +102,13 @@ fn endpoint(spec: &Cluster, machines: &[&Machine]) -> wit::Endpoint {
     wit::Endpoint { kind, host, port: API_PORT }
 }
 
-pub fn machine(machine: &Machine, installed: &Labels) -> wit::Machine {
+/// `revisions` are those of the supplied secrets.
+pub fn machine(
+    spec: &Cluster,
+    revisions: &BTreeMap<String, u32>,
+    machine: &Machine,
+    installed: &Labels,
+) -> wit::Machine {
     let hardware = &machine.hardware;
     let nics = hardware.nics.iter().zip(&machine.nics).map(|(spec, nic)| wit::Nic {
         network: spec.name.clone(),
@@ -147,8 +154,22 @@ pub fn machine(machine: &Machine, installed: &Labels) -> wit::Machine {
             .to_owned(),
         settings: machine.settings.to_string(),
         installed: installed.collect(),
-        extra: "{}".to_owned(),
+        extra: json!({ "files": file_digests(spec, revisions, &machine.pool) }).to_string(),
     }
+}
+
+/// By path, so that a flavour can restart what reads a file. A secret's is of its revision alone.
+fn file_digests(spec: &Cluster, revisions: &BTreeMap<String, u32>, pool: &str) -> Labels {
+    let files = spec.pools.get(pool).into_iter().flat_map(|pool| &pool.files);
+    let digests = files.filter(|file| file.when == When::BeforeJoin).filter_map(|file| {
+        let digest = match &file.content {
+            FileContent::Text(text) => sha256(text),
+            FileContent::Secret(name) => sha256(format!("{name}@{}", revisions.get(name)?)),
+            FileContent::Artefact(name) => spec.artefacts.get(name)?.sha256.clone(),
+        };
+        Some((file.path.clone(), digest))
+    });
+    digests.collect()
 }
 
 pub fn peer(machine: &Machine) -> Peer {

@@ -47,14 +47,14 @@ pub fn report(observation: &Observation, draft: &Draft<'_>, summary: &mut Summar
 /// What is wrong with a machine that should be in service, and that the run does not mend.
 fn trouble(observation: &Observation, case: &Case<'_>) -> Option<String> {
     let (known, name) = (&case.old.as_ref()?.known, case.name());
-    let is_started = case.kept().is_some() && known.is_stopped();
+    let is_started = (case.kept().is_some() && known.is_stopped()) || case.work.reboot;
     let should_serve = known.record.life == Life::Ready && known.record.machine.is_node();
-    if !should_serve || is_started || case.outgoing().is_some() {
+    if !should_serve || is_started || case.work.reconnect || case.outgoing().is_some() {
         return None;
     }
     let rebuild = match known.unseen() {
         None => format!("`engine run --dead {name}` builds it anew"),
-        Some(_) => "let the site show it again, so that it can be built anew".to_owned(),
+        Some(_) => known.if_unseen(),
     };
     match observation.node(name) {
         NodeSighting::Missing => Some(format!(

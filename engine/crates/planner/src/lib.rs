@@ -1,11 +1,13 @@
 //! Turns a cluster, its state and a survey of the site into a plan. Nothing here does I/O.
 
+mod abandoned;
 mod case;
 mod check;
 mod checker;
 mod correct;
 mod destroy;
 mod draft;
+mod endpoint;
 mod facts;
 mod graph;
 mod guards;
@@ -18,6 +20,7 @@ mod placement;
 mod probes;
 mod recipe;
 mod recover;
+mod refound;
 mod request;
 mod roster;
 mod rules;
@@ -27,11 +30,13 @@ mod summary;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod versions;
 
 use poolwright_model::blueprint;
-use poolwright_model::intent::Intent;
+use poolwright_model::intent::{Goal, Intent};
 use poolwright_model::machine::Machine;
+use poolwright_model::observation::Observation;
 use poolwright_model::plan::{Action, Plan, Verb};
 use poolwright_model::provider::{ResourceChange, Wanted, Work};
 use poolwright_model::state::{ClusterRecord, FailedStep, Founding};
@@ -47,6 +52,7 @@ pub use placement::visible_inventory;
 pub use poolwright_model::intent::Options;
 pub use probes::probes;
 pub use recover::recover;
+pub use refound::holds_datastore;
 pub use request::{Allocation, Plugins, Refusal, Request};
 
 use crate::case::Fate;
@@ -55,18 +61,33 @@ use crate::draft::Draft;
 /// Settles every choice, and refuses what is known to be unsafe or impossible.
 pub fn plan(request: &Request<'_>) -> Result<Plan, Refusal> {
     let state = request.state.map(|state| corrected(state, request.survey, request.observation));
-    let mut plan = plan_corrected(&Request { state: state.as_ref(), ..*request })?;
-    if let Some((stored, state)) = request.state.zip(state) {
+    let settled = Request { state: state.as_ref(), ..*request };
+    let targets = targets::settle(&settled)?;
+    let Intent { goal, options } = &targets.intent;
+    let settled = Request { goal, options, ..settled };
+    let (mut plan, owed_renewals) = match refound::state_after_reset(&settled)? {
+        None => plan_settled(&settled)?,
+        // What was seen of the cluster goes with its control planes.
+        Some(reset) => {
+            let observation = &Observation::default();
+            plan_settled(&Request { state: Some(&reset), observation, ..settled })?
+        }
+    };
+    plan.summary.warnings.extend(targets.warnings);
+    plan.record.begun = targets.begun;
+    if let Some((stored, mut state)) = request.state.zip(state) {
+        plan.record.refounding.clone_from(&stored.cluster.refounding);
+        for name in owed_renewals {
+            state.machines.entry(name).and_modify(|record| record.renewal_owed = true);
+        }
         let records = state.machines.into_values().zip(stored.machines.values());
         plan.corrected = records.filter(|(now, then)| now != *then).map(|(now, _)| now).collect();
     }
     Ok(plan)
 }
 
-fn plan_corrected(request: &Request<'_>) -> Result<Plan, Refusal> {
-    let targets = targets::settle(request)?;
-    let Intent { goal, options } = &targets.intent;
-    let request = &Request { goal, options, ..*request };
+/// With the machines that the plan leaves owing a renewal.
+fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     let draft = Draft::new(request)?;
     let broken = rules::broken_by(request, &draft);
     let is_unsafe = !broken.is_empty();
@@ -87,18 +108,28 @@ fn plan_corrected(request: &Request<'_>) -> Result<Plan, Refusal> {
     health::report(request.observation, &draft, &mut summary);
     summary.erased_disks = summary::erased_disks(&schedule.actions, request.state, request.survey);
     summary.warnings.extend(request.survey.warnings(&work));
-    summary.warnings.extend(targets.warnings);
+    summary.warnings.extend(refound::workers_ahead(request, &draft));
+    let given_up =
+        draft.cases.iter().filter_map(|case| case.outgoing().filter(|o| o.known.abandoned));
+    let earlier = request.record().into_iter().flat_map(|record| &record.abandoned);
+    let records = earlier.chain(given_up.map(|old| old.known.record));
+    let then = "`engine run` deletes it if that host returns.";
+    summary.warnings.extend(abandoned::warnings(request.survey, records, then));
     summary.findings = guards::review(request, &draft)?;
     let failures = open_failures(request, &schedule.actions);
-    let record =
-        ClusterRecord { failures, begun: targets.begun, ..cluster_record(request, &draft) };
-    Ok(Plan {
+    let plan = Plan {
         summary,
-        record,
+        record: ClusterRecord { failures, ..cluster_record(request, &draft) },
         corrected: Vec::new(),
         probes: schedule.probes,
+        restores: if let Goal::Restore { taken } = request.goal {
+            Some(taken.clone())
+        } else {
+            None
+        },
         actions: schedule.actions,
-    })
+    };
+    Ok((plan, draft.owed_renewals))
 }
 
 /// A failure is forgotten once its step is no longer wanted, as when an edit is taken back.
@@ -143,7 +174,11 @@ fn work<'a>(
     let mut work = Work { cluster: Some(request.cluster), resources, ..Work::default() };
     for case in &draft.cases {
         let machine = case.machine();
+        let abandoned = case.outgoing().filter(|old| old.known.abandoned);
+        work.dead_hosts.extend(abandoned.map(|old| old.known.record.footprint.host.as_str()));
+        work.migrate.extend(case.work.migration.as_ref().map(|to| (machine, to.to.as_str())));
         match case.fate {
+            _ if abandoned.is_some() => work.create.extend(case.creates().then_some(machine)),
             Fate::Delete => work.delete.push(machine),
             Fate::Replace => work.replace.push(machine),
             _ if case.creates() => work.create.push(machine),
@@ -176,7 +211,11 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
         }
     }
     ClusterRecord {
-        versions: draft.cluster_versions.clone(),
+        // They change only once the old control planes are given up.
+        versions: if request.refounds() { &stored.versions } else { &draft.cluster_versions }
+            .clone(),
+        endpoint_unsettled: endpoint::is_unsettled(request, draft),
+        abandoned: abandoned::remaining(stored, request.survey),
         founding: stored.founding.clone(),
         snapshot_for: stored.snapshot_for.clone(),
         credentials_for: stored.credentials_for.clone(),
@@ -210,5 +249,8 @@ fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -
         failures: Vec::new(),
         source: request.source.cloned(),
         begun: None,
+        refounding: None,
+        endpoint_unsettled: false,
+        abandoned: Vec::new(),
     }
 }

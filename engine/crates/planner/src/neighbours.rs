@@ -32,7 +32,9 @@ pub fn clashes(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
     for machine in draft.cases.iter().filter(|case| case.creates()).map(|case| case.machine()) {
         let pool = request.cluster.pools.get(&machine.pool).map_or("", |pool| &pool.path);
         problems.extend(addresses(machine).find_map(|s| clash(format!("{pool}/addresses"), s)));
-        let new_vip = vip(request.cluster, machine).filter(|_| !request.initialised());
+    }
+    if !request.initialised() || crate::endpoint::is_unsettled(request, draft) {
+        let new_vip = draft.control_planes().find_map(|case| vip(request.cluster, case.machine()));
         problems.extend(new_vip.and_then(|address| clash("/endpoint/vip".to_owned(), address)));
     }
     problems

@@ -6,9 +6,11 @@ use std::net::IpAddr;
 use poolwright_model::cluster::Pool;
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::machine::Machine;
+use poolwright_model::provider::Mobility;
 use poolwright_model::state::Phase;
 use poolwright_model::text::{count, suggest};
 use poolwright_model::units::AddressRange;
+use poolwright_model::wit::CONTROL_PLANE;
 use poolwright_model::wit::common::{Host, Inventory};
 use poolwright_model::wit::placing::{self, Candidate, LayoutRequest, Placement};
 use poolwright_model::{Labels, Problem};
@@ -63,6 +65,26 @@ fn addresses_of(pool: &Pool) -> &[AddressRange] {
     pool.hardware.nics.first().map_or(&[], |nic| &nic.addresses)
 }
 
+/// Why the host takes no machines, if it takes none.
+fn closure(request: &Request<'_>, host: &str) -> Option<Problem> {
+    if request.evacuated() == Some(host) {
+        let problem = Problem::new("", format!("{host} is being evacuated"));
+        return Some(problem.help("its machines need another host that their pool may use"));
+    }
+    request.closed_hosts.contains(host).then(|| {
+        Problem::new("", format!("{host} takes no new machines"))
+            .help(format!("the site file has `hosts.{host}.closed`"))
+    })
+}
+
+/// Whether the instance lives on, and needs another host.
+fn moves(request: &Request<'_>, known: &Known<'_>) -> bool {
+    request.evacuated() == Some(known.host())
+        && known.condemned.is_none()
+        && known.unseen().is_none()
+        && known.record.phase() > Phase::Creating
+}
+
 pub struct Placer<'a> {
     request: &'a Request<'a>,
     roster: &'a Roster<'a>,
@@ -85,10 +107,27 @@ impl<'a> Placer<'a> {
         for (name, pool) in &request.cluster.pools {
             let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
             for host in inventory.hosts.iter().filter(|host| host.online && admits(pool, host)) {
-                match request.survey.candidate(pool, &host.name) {
+                let candidate = match closure(request, &host.name) {
+                    Some(problem) => Err(vec![problem]),
+                    None => request.survey.candidate(pool, &host.name),
+                };
+                match candidate {
                     Ok(candidate) => drop(usable.insert(host.name.clone(), candidate)),
                     Err(more) => problems.push((host.name.clone(), more)),
                 }
+            }
+            // Control planes stay apart first of all, and are cheap to build anew.
+            let moving =
+                || roster.values().filter(|k| k.record.machine.pool == *name && moves(request, k));
+            let takes_all = |host: &String| {
+                moving()
+                    .all(|k| !matches!(request.survey.mobility(k.record, host), Mobility::None(_)))
+            };
+            if request.evacuated().is_some()
+                && pool.role != CONTROL_PLANE
+                && usable.keys().any(takes_all)
+            {
+                usable.retain(|host, _| takes_all(host));
             }
             candidates.insert(name.as_str(), usable);
             obstacles.insert(name.as_str(), problems);
@@ -123,6 +162,13 @@ impl<'a> Placer<'a> {
 
     /// Places the document's machines.
     pub fn place(&mut self) -> Result<Vec<Placement>, Refusal> {
+        if !self.request.goal.builds() {
+            // A lost machine with nowhere to go must not stand in the way of a backup.
+            let placed = self.roster.values().filter(|known| self.is_wanted(known));
+            return Ok(placed
+                .map(|known| placement_of(&known.record.machine, known.host()))
+                .collect());
+        }
         let (mut current, mut unmade) = (BTreeMap::new(), Vec::new());
         for (name, known) in self.roster.iter().filter(|(_, known)| self.keeps_place(known)) {
             let placement = placement_of(&known.record.machine, known.host());
@@ -146,7 +192,48 @@ impl<'a> Placer<'a> {
                 placement.reason.clone_from(&earlier.reason);
             }
         }
+        if let Some(host) = self.request.evacuated() {
+            self.give_to_evacuees(host, &mut placed, &current);
+        }
         Ok(placed)
+    }
+
+    /// The layout was asked as if they were gone. They take the hosts that it chose for new
+    /// machines, and keep their own names and addresses.
+    fn give_to_evacuees(
+        &self,
+        host: &str,
+        placed: &mut Vec<Placement>,
+        current: &BTreeMap<&str, Placement>,
+    ) {
+        let name = |p: &Placement| Machine::name_of(&self.request.cluster.name, &p.pool, p.ordinal);
+        let new =
+            placed.extract_if(.., |placement| !current.contains_key(name(placement).as_str()));
+        let mut new: Vec<_> = new.collect();
+        for known in self.roster.values().filter(|k| k.host() == host && self.is_wanted(k)) {
+            let own = placement_of(&known.record.machine, host);
+            if current.contains_key(known.record.machine.name.as_str()) {
+                continue;
+            }
+            let of_pool = new.iter().enumerate().filter(|(_, chosen)| chosen.pool == own.pool);
+            let best = of_pool.min_by_key(|(_, chosen)| chosen.ordinal != own.ordinal);
+            let Some((index, _)) = best else { continue };
+            let chosen = new.remove(index);
+            placed.push(Placement { ordinal: own.ordinal, address: own.address, ..chosen });
+        }
+        // An earlier run deleted these, and did not get to make their successors.
+        let taken: HashSet<_> = placed.iter().map(name).collect();
+        placed.extend(
+            new.into_iter()
+                .filter(|p| self.request.has_begun_on(&name(p)) && !taken.contains(&name(p))),
+        );
+    }
+
+    /// Whether the document still has a place for it.
+    fn is_wanted(&self, known: &Known<'_>) -> bool {
+        let machine = &known.record.machine;
+        let pool = self.request.cluster.pools.get(&machine.pool);
+        !machine.surge && pool.is_some_and(|pool| !pool.retired.contains(&machine.ordinal))
     }
 
     /// Places further machines for the length of a roll, and returns those alone.
@@ -167,11 +254,11 @@ impl<'a> Placer<'a> {
         Ok(placed)
     }
 
-    /// An instance that lives on always keeps its place. Its successor does if the place still suits.
+    /// An instance that lives on keeps its place, short of an evacuation. Its successor does if the
+    /// place still suits.
     fn keeps_place(&self, known: &Known<'_>) -> bool {
         let machine = &known.record.machine;
-        let Some(pool) = self.request.cluster.pools.get(&machine.pool) else { return false };
-        if machine.surge || pool.retired.contains(&machine.ordinal) {
+        if !self.is_wanted(known) || moves(self.request, known) {
             return false;
         }
         let unmade = known.record.phase() == Phase::Creating && !known.exists();

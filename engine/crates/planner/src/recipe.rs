@@ -106,7 +106,9 @@ impl<'a> RecipeBuilder<'a> {
         }
         let flavour = &self.request.plugins.flavour;
         let name = &flavour.description().name;
-        let (facts, watched) = (facts::machine(machine, installed), peers.of(&machine.role));
+        let facts =
+            facts::machine(self.request.cluster, self.request.secret_revisions, machine, installed);
+        let watched = peers.of(&machine.role);
         let mut recipe = (flavour.for_machine(self.facts, &facts, watched))
             .map_err(|error| Refusal::of_plugin("flavour", name, error))?;
         let grants = self.request.grants;

@@ -12,7 +12,7 @@ use poolwright_model::observation::Observation;
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::plugin::{Flavour, Guard, Layout, PluginError};
 use poolwright_model::provider::{Survey, Work};
-use poolwright_model::state::{ClusterRecord, Founding, State};
+use poolwright_model::state::{ClusterRecord, Founding, Refounding, State};
 use poolwright_model::wit::placing::Placement;
 use poolwright_model::{Failure, Labels, Problem};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,10 @@ pub struct Request<'a> {
     pub grants: &'a Grants,
     /// The site's labels for its hosts.
     pub host_labels: &'a BTreeMap<String, Labels>,
+    /// The hosts that take no new machines.
+    pub closed_hosts: &'a BTreeSet<String>,
+    /// The state in the backup that is to be restored.
+    pub backup: Option<&'a State>,
     pub secret_revisions: &'a BTreeMap<String, u32>,
     /// What a saved plan chose, by machine. Each choice is kept if it is still possible.
     pub allocations: &'a BTreeMap<String, Allocation>,
@@ -59,6 +63,40 @@ impl Request<'_> {
     /// Whether the run is about the whole cluster, and not only about some machines.
     pub(crate) fn converges(&self) -> bool {
         *self.goal == Goal::Converge
+    }
+
+    /// The host that the run empties.
+    pub(crate) fn evacuated(&self) -> Option<&str> {
+        if let Goal::Evacuate { host } = self.goal { Some(host) } else { None }
+    }
+
+    /// Whether the unfinished run that this one continues was about the machine.
+    pub(crate) fn has_begun_on(&self, name: &str) -> bool {
+        self.begun.is_some_and(|begun| begun.instances.contains_key(name))
+    }
+
+    pub(crate) fn restores(&self) -> bool {
+        matches!(self.goal, Goal::Restore { .. })
+    }
+
+    fn refounding(&self) -> Option<&Refounding> {
+        self.record()?.refounding.as_ref()
+    }
+
+    /// Whether all control planes start afresh in this run, around data that exists.
+    pub(crate) fn refounds(&self) -> bool {
+        self.refounding().is_some_and(|refounding| !refounding.serving)
+    }
+
+    /// Whether the run brings the other nodes back to a control plane that has started afresh.
+    pub(crate) fn rejoins(&self) -> bool {
+        let finishes = (self.converges() || self.restores()) && !self.options.skip_bootstrap;
+        self.refounds() || (self.refounding().is_some() && finishes)
+    }
+
+    /// Whether the user wants the machine or add-on set up again.
+    pub(crate) fn reapplies(&self, name: &str) -> bool {
+        self.options.reapply.contains(name)
     }
 
     pub(crate) fn initialised(&self) -> bool {

@@ -8,6 +8,7 @@ use poolwright_model::provider::{Marked, Sighting, Survey};
 use poolwright_model::state::{MachineRecord, Phase, State};
 use poolwright_model::text::suggest;
 
+use crate::abandoned::{is_out_of_reach, refuse_hosts};
 use crate::request::{Refusal, Request};
 
 pub type Roster<'a> = BTreeMap<&'a str, Known<'a>>;
@@ -18,6 +19,8 @@ pub struct Known<'a> {
     pub sighting: Sighting,
     /// The user says that it will not answer.
     pub declared_dead: bool,
+    /// It is given up with its host, so the provider is not asked to stop or delete it.
+    pub abandoned: bool,
     /// Why this instance has to go, whether or not the document still wants the machine.
     pub condemned: Option<String>,
     /// It is a stopped control plane that quorum cannot do without, so it is started even to go.
@@ -29,6 +32,9 @@ impl Known<'_> {
     pub fn host(&self) -> &str {
         match &self.sighting {
             Sighting::Present { host, .. } if self.record.phase() > Phase::Creating => host,
+            Sighting::Unknown { .. } if self.record.phase() > Phase::Creating => {
+                &self.record.footprint.host
+            }
             _ => &self.record.machine.host,
         }
     }
@@ -61,9 +67,18 @@ impl Known<'_> {
     /// Why nothing can be said of it. The provider settles a half-made machine by itself.
     pub fn unseen(&self) -> Option<&str> {
         match &self.sighting {
+            _ if self.abandoned => None,
             Sighting::Unknown { reason } if self.record.phase() > Phase::Creating => Some(reason),
             _ => None,
         }
+    }
+
+    /// The ways on from a machine that cannot be seen.
+    pub fn if_unseen(&self) -> String {
+        format!(
+            "let the site show it again; or, if its host is offline for good, add `--dead-host {}`",
+            self.record.footprint.host
+        )
     }
 
     /// Whether the cluster may count on it.
@@ -78,8 +93,12 @@ pub fn call_roll<'a>(request: &Request<'a>) -> Result<Roster<'a>, Refusal> {
     let mut roster = Roster::new();
     for (name, record) in records {
         let sighting = request.survey.sighting(record);
-        let declared_dead = options.dead.contains(name);
+        let was_abandoned =
+            request.record().is_some_and(|r| r.has_abandoned(record.machine.instance));
+        let declared_dead = was_abandoned || options.dead.contains(name);
+        let abandoned = was_abandoned || (declared_dead && is_out_of_reach(request.survey, record));
         let condemned = match &sighting {
+            _ if abandoned => Some(format!("its host {} is given up", record.footprint.host)),
             _ if record.phase() >= Phase::Leaving => {
                 Some("an earlier run began to remove it".into())
             }
@@ -91,22 +110,26 @@ pub fn call_roll<'a>(request: &Request<'a>) -> Result<Roster<'a>, Refusal> {
             _ if request.goal.replaces(name) => Some("a replacement was asked for".into()),
             _ => None,
         };
-        roster.insert(name, Known { record, sighting, declared_dead, condemned, needed: false });
+        let known = Known { record, sighting, declared_dead, abandoned, condemned, needed: false };
+        roster.insert(name, known);
     }
     find_needed(&mut roster);
 
-    let unknown = options.dead.iter().filter(|n| !roster.contains_key(n.as_str()));
-    let unknown = unknown
-        .map(|name| {
-            Problem::new("", format!("there is no machine `{name}`"))
-                .help(suggest(name, roster.keys().copied()))
-        })
-        .collect();
+    let addons = request.cluster.addons.iter().map(|addon| format!("addon/{}", addon.name));
+    let addons: Vec<_> = addons.collect();
+    let named = options.dead.iter().chain(options.reapply.iter().filter(|n| !addons.contains(n)));
+    let unknown = named.filter(|name| !roster.contains_key(name.as_str()));
+    let unknown = unknown.map(|name| no_such_machine(name, roster.keys().copied())).collect();
     let strays = refuse_strays(request.owner, &strays(request.state, request.survey));
     let too_old = request.state.and_then(|state| refuse_too_old(state, request.survey));
     Refusal::unless_empty_as(Refusal::Unsafe, Vec::from_iter(too_old.or(strays)))?;
     Refusal::unless_empty_as(Refusal::NoSuchMachine, unknown)?;
+    Refusal::unless_empty(refuse_hosts(request.state, request.survey, options))?;
     Ok(roster)
+}
+
+pub fn no_such_machine<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Problem {
+    Problem::new("", format!("there is no machine `{name}`")).help(suggest(name, known))
 }
 
 /// A state from before the cluster came up has no way into it, and would build it again.
@@ -147,7 +170,7 @@ fn find_needed(roster: &mut Roster<'_>) {
 
 /// The machines that carry this cluster's name and that state does not know.
 pub fn strays(state: Option<&State>, survey: &dyn Survey) -> Vec<Marked> {
-    let records = state.iter().flat_map(|state| state.machines.values());
+    let records = state.iter().flat_map(|s| s.machines.values().chain(&s.cluster.abandoned));
     let known: HashSet<_> = records.map(|record| record.machine.instance).collect();
     let mut marked = survey.marked();
     marked.retain(|marked| !known.contains(&marked.mark.instance));

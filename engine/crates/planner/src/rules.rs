@@ -1,5 +1,6 @@
 //! Requests for which there can be no plan.
 
+use poolwright_model::intent::Goal;
 use poolwright_model::plan::Impact;
 use poolwright_model::state::{ClusterRecord, Phase};
 use poolwright_model::wit::bootstrap::Datastore;
@@ -9,17 +10,37 @@ use crate::case::{Case, Fate};
 use crate::draft::Draft;
 use crate::request::Request;
 use crate::roster::Known;
+use crate::{endpoint, refound};
+
+pub const BUILT_ON_IT: &str = "the cluster is built on it: set it back, or build a new cluster";
+const RESTORE: &str = "set the cluster back to a backup with `engine restore FILE`, or start afresh \
+                       with `engine destroy` and `engine run`";
+
+pub fn all_control_planes_gone() -> Problem {
+    Problem::new("/pools", "every control plane is gone; a new one would be a new cluster")
+        .help(RESTORE)
+}
+
+/// The refusal of an operation that the flavour has no units for.
+pub fn not_offered(request: &Request<'_>, operation: &str) -> Problem {
+    let name = &request.plugins.flavour.description().name;
+    Problem::new("/flavour", format!("the flavour `{name}` cannot {operation}"))
+        .help("nothing was changed; the flavour's documentation says what to do in its place")
+}
 
 pub fn broken_by(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
     let mut problems =
         Vec::from_iter(draft.cases.iter().filter_map(|case| machine_rule(request, case)));
     let Some(record) = request.record() else { return problems };
     problems.extend(fixed_values(request, draft, record));
-    if request.initialised() {
+    problems.extend(endpoint::refusal(request, draft));
+    if request.initialised() && request.goal.builds() && !request.restores() {
         problems.extend(crate::versions::refused_steps(request, draft));
-        if !request.options.skip_bootstrap {
-            problems.extend(control_plane(request, draft));
-        }
+    }
+    if request.refounds() {
+        problems.extend(refound::refusals(request, draft));
+    } else if request.initialised() && !request.options.skip_bootstrap {
+        problems.extend(control_plane(request, draft));
     }
     problems
 }
@@ -40,13 +61,14 @@ fn machine_rule(request: &Request<'_>, case: &Case<'_>) -> Option<Problem> {
     if let Some(reason) = known.unseen().filter(|_| goes) {
         return refuse(
             format!("{name} would be deleted, but it cannot be seen: {reason}"),
-            "what is unseen may still be running, so mend that first, as by bringing its host back",
+            &format!("what is unseen may still be running: {}", known.if_unseen()),
         );
     }
     let protected = record.machine.protect && pool.is_none_or(|pool| pool.protect);
     if goes
         && protected
         && known.exists()
+        && !known.abandoned
         && (Phase::Created..Phase::Leaving).contains(&record.phase())
     {
         let message = format!("{name} would be deleted, and its pool has `protect: true`");
@@ -80,10 +102,8 @@ fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord
         ));
     }
     if request.initialised() {
-        let endpoint = draft.facts.endpoint.to_string();
         let datastore = |datastore: Datastore| format!("{datastore:?}").to_lowercase();
         values.extend([
-            ("/endpoint", "the endpoint".into(), record.endpoint.to_string(), endpoint),
             ("/pod-ranges", "the pod range".into(), list(&old.pod_ranges), list(&new.pod_ranges)),
             (
                 "/service-ranges",
@@ -99,7 +119,11 @@ fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord
             ),
         ]);
         let now: Labels = draft.blueprint.fixed.iter().cloned().collect();
-        for (key, from) in &record.blueprint.fixed {
+        // A later build of the flavour may have learnt to change a value.
+        let is_rebuilt = record.flavour_digest.as_deref() != Some(request.plugins.flavour.digest());
+        for (key, from) in
+            record.blueprint.fixed.iter().filter(|(key, _)| !is_rebuilt || now.contains_key(key))
+        {
             let to = now.get(key).cloned().unwrap_or_default();
             values.push(("/flavour/settings", format!("`{key}`"), from.clone(), to));
         }
@@ -108,7 +132,7 @@ fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord
     changed
         .map(|(path, what, from, to)| {
             Problem::new(path, format!("{what} cannot change from `{from}` to `{to}`"))
-                .help("the cluster is built on it: set it back, or build a new cluster")
+                .help(BUILT_ON_IT)
         })
         .collect()
 }
@@ -122,8 +146,6 @@ fn control_plane(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
     let left = olds().filter(|known| known.is_member() && !known.is_lost()).count();
     let datastore = draft.blueprint.datastore;
     let voting = datastore == Datastore::Voting;
-    const RESTORE: &str = "restore the machines or the datastore from a backup, or start afresh \
-                           with `engine destroy` and `engine run`";
 
     let unasked = |known: &&Known<'_>| {
         known.record.machine.was_recovered() && !known.is_member() && !known.is_lost()
@@ -136,19 +158,16 @@ fn control_plane(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
         return refuse(
             format!("{name} was recovered, and the cluster cannot be asked whether it is a member"),
             "start the control planes on the site and make them reachable; if they never answer, \
-             restore the datastore from a backup",
+             set the cluster back with `engine restore FILE`",
         );
     }
     if left == 0 {
-        return refuse(
-            "every control plane is gone; a new one would be a new cluster".into(),
-            RESTORE,
-        );
+        return Some(all_control_planes_gone());
     }
     if voting && left <= members / 2 {
         let message =
             format!("only {left} of {members} control planes are left, which is no quorum");
-        let unseen = "if they were lost, restore the machines or the datastore from a backup; if \
+        let unseen = "if they were lost, set the cluster back with `engine restore FILE`; if \
                       this state is older than the cluster, start the rest and make them \
                       reachable, so that a plan can ask them";
         let could_answer = request.observation.nodes.known().is_none();
@@ -156,7 +175,11 @@ fn control_plane(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
     }
 
     let changes_members = |case: &Case<'_>| case.is_arriving() || case.fate != Fate::Keep;
-    if draft.upgrade_pending(request) && cases.iter().any(|case| changes_members(case)) {
+    let may_upgrade = request.converges() || matches!(request.goal, Goal::Replace { .. });
+    if may_upgrade
+        && draft.upgrade_pending(request)
+        && cases.iter().any(|case| changes_members(case))
+    {
         return refuse(
             "an upgrade cannot begin while control planes are missing, joining or leaving".into(),
             "set the version back, run, and then upgrade",

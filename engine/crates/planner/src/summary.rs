@@ -63,6 +63,7 @@ pub fn summarise(
         unhealthy: Vec::new(),
         findings: Vec::new(),
         mass_removal: mass_removal(request, draft),
+        loss: crate::refound::loss(request, &draft.blueprint),
         plugins: stamps.into_iter().chain(guards).collect(),
     }
 }
@@ -115,7 +116,9 @@ pub fn verdict(request: &Request<'_>, case: &Case<'_>) -> Option<(Verb, String)>
         Fate::Create => return Some((Verb::Create, reason)),
         Fate::Replace => return Some((Verb::Replace, reason)),
         Fate::Delete => return Some((Verb::Delete, reason)),
+        Fate::Skipped if case.work.reconnect => return Some((Verb::Update, reason)),
         Fate::Unseen | Fate::Skipped => return None,
+        Fate::Keep if !reason.is_empty() => return Some((Verb::Update, reason)),
         Fate::Keep => case.kept()?.record,
     };
     let fields: Vec<_> =
@@ -170,6 +173,15 @@ fn host_loads(request: &Request<'_>, draft: &Draft<'_>) -> Vec<HostLoad> {
     let index: BTreeMap<_, _> =
         draft.inventory.hosts.iter().enumerate().map(|(i, host)| (host.name.as_str(), i)).collect();
     for case in &draft.cases {
+        let left = case.old.as_ref().map(|old| &old.known);
+        if let Some(known) = left.filter(|known| known.exists() && known.host() != final_host(case))
+            && let Some(&index) = index.get(known.host())
+        {
+            let (load, freed) =
+                (&mut loads[index], request.survey.dimensions(&known.record.machine));
+            load.used_cores = load.used_cores.saturating_sub(freed.cores);
+            load.used_memory = load.used_memory.saturating_sub(freed.memory);
+        }
         let Some(&index) = index.get(final_host(case)) else { continue };
         let (load, machine) = (&mut loads[index], case.machine());
         let stays = case.new.is_some() && !machine.surge;
@@ -191,9 +203,10 @@ fn host_loads(request: &Request<'_>, draft: &Draft<'_>) -> Vec<HostLoad> {
 }
 
 pub fn final_host<'a>(case: &'a Case<'_>) -> &'a str {
-    match &case.old {
-        Some(old) if case.fate != Fate::Replace => old.known.host(),
-        _ => &case.machine().host,
+    match (&case.new, &case.old) {
+        (Some(new), _) => &new.host,
+        (None, Some(old)) => old.known.host(),
+        (None, None) => &case.machine().host,
     }
 }
 
@@ -234,7 +247,7 @@ fn warnings(draft: &Draft<'_>) -> Vec<String> {
             "the machine of pool `{pool}` is a single point of failure for the API; a `vip` is not"
         ));
     }
-    warnings.extend(draft.left_out.iter().cloned());
+    warnings.extend(draft.warnings.iter().cloned());
     warnings.extend(draft.blueprint.warnings.iter().cloned());
     warnings
 }

@@ -13,7 +13,10 @@ use crate::request::Request;
 /// The versions of the control plane as a whole, at the start of the run.
 pub fn of_cluster(request: &Request<'_>, blueprint: &Blueprint, cases: &[Case<'_>]) -> Labels {
     let wanted = versions(blueprint);
-    let Some(record) = request.record().filter(|_| request.initialised()) else { return wanted };
+    let Some(record) = request.record().filter(|_| request.initialised() && !request.refounds())
+    else {
+        return wanted;
+    };
     let control_planes = || cases.iter().filter(|case| case.machine().is_control_plane());
     let mut recipes = control_planes().filter_map(|case| Some(&case.new.as_ref()?.recipe));
     let mut running = record.versions.clone();

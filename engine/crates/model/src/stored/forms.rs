@@ -68,7 +68,7 @@ forms! { steps:
     struct File { path: String, mode: u32, content: Text }
     struct Command { argv: Vec<Text>, stdin: Option<Text>, capture: Option<String> }
     struct Download { url: String, sha256: String }
-    enum Artefact { Named(x: String), Url(x: Download) }
+    enum Artefact { Named(x: String), Url(x: Download), Snapshot }
     struct Upload { artefact: Artefact, path: String, mode: u32 }
     struct CaptureFile { path: String, secret: String }
     struct TalosConfiguration { content: Text, allow_maintenance: bool }
@@ -76,7 +76,8 @@ forms! { steps:
     enum TalosCall {
         Version, ApplyConfiguration(x: TalosConfiguration), Bootstrap, Kubeconfig(x: String),
         ServiceHealth(x: String), EtcdMembers, EtcdLeave, EtcdRemoveMember(x: String),
-        EtcdSnapshot(x: String), Reset, Upgrade(x: TalosUpgrade)
+        EtcdSnapshot(x: String), Reset, Upgrade(x: TalosUpgrade), ControlPlaneHealth,
+        RestartService(x: String), WipeData, EtcdRecover
     }
     struct KubernetesObject {
         api_version: String, kind: String, namespace: Option<String>, name: String
@@ -97,7 +98,8 @@ forms! { steps:
     enum Mode { Once, Converge(x: Impact) }
     enum Moment {
         Prepare, Initialise, Credentials, AfterInitialise, Join, AfterJoin, Observe, Snapshot,
-        UpgradeCluster, Upgrade, Leave, Remove
+        UpgradeCluster, Upgrade, Leave, Remove, BeforeUpgrade, Withdraw, Resume, Certificates,
+        Renew, UpdatePackages, Diagnose, Reset, Restore, Reconnect
     }
     struct Unit {
         name: String, moment: Moment, mode: Mode, steps: Vec<Step>, clean_up: Vec<Step>,

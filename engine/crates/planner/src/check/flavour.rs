@@ -9,7 +9,7 @@ use poolwright_model::wit::bootstrap::{
     Access, Blueprint, Cluster, Machine, Peer, Recipe, Secret, SecretSource,
 };
 use poolwright_model::wit::steps::{
-    Action, Artefact, Mode, Moment, Recovery, Source, Step, Target, Text, Unit,
+    Action, Artefact, Mode, Moment, Recovery, Source, Step, TalosCall, Target, Text, Unit,
 };
 use poolwright_model::wit::{CONTROL_PLANE, KUBECONFIG, KUBERNETES, SNAPSHOT};
 
@@ -187,12 +187,21 @@ impl Checker<'_> {
         self.require(!(on_this && unit.moment == Moment::Remove), || {
             format!("{place} uses a machine that is powered off by then")
         });
-        let repeats = matches!(
+        let comes_once = matches!(
             unit.moment,
-            Moment::Observe | Moment::Credentials | Moment::Snapshot | Moment::AfterInitialise
+            Moment::Prepare
+                | Moment::Initialise
+                | Moment::Join
+                | Moment::AfterJoin
+                | Moment::UpgradeCluster
+                | Moment::Upgrade
+                | Moment::Leave
+                | Moment::Remove
         );
-        let has_receipt =
-            on_this && matches!(step.action, Action::Run(_)) && unit.mode == Mode::Once && !repeats;
+        let has_receipt = on_this
+            && matches!(step.action, Action::Run(_))
+            && unit.mode == Mode::Once
+            && comes_once;
         self.require(has_receipt || step.recovery == Recovery::Rerun, || {
             format!("{place} must be safe to rerun")
         });
@@ -203,6 +212,16 @@ impl Checker<'_> {
                 .any(|reference| reference.source == Source::ControlPlaneAddress);
         self.require(!(asks_peer && unit.moment == Moment::Observe), || {
             format!("{place} asks another control plane about this one's health")
+        });
+
+        let loads_snapshot = match &step.action {
+            Action::Upload(upload) => upload.artefact == Artefact::Snapshot,
+            action => *action == Action::Talos(TalosCall::EtcdRecover),
+        };
+        self.require(!loads_snapshot || (on_this && unit.moment == Moment::Restore), || {
+            format!(
+                "{place} uses the snapshot, which only `restore` units have, for their own machine"
+            )
         });
 
         for text in texts(&step.action) {
@@ -246,6 +265,7 @@ impl Checker<'_> {
             Artefact::Named(name) => self.require(self.cluster.artefacts.contains(name), || {
                 format!("{place} uploads the artefact {name:?}, which the document does not name")
             }),
+            Artefact::Snapshot => {}
             Artefact::Url(download) => {
                 self.require(self.grants.allows_url(&download.url), || {
                     format!(

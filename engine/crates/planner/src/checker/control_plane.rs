@@ -160,7 +160,7 @@ fn quorum<'a>(
             (Membership::Leaves, _) => {
                 let tied = facts.datastore == Datastore::Single || facts.direct_endpoint;
                 if size == 1 || (tied && alone_at_first) {
-                    return Some(last_member(path, name, tied));
+                    return Some(last_member(path, name, tied, facts.datastore));
                 }
                 members.remove(name);
                 size - down.len() >= majority(size) && others >= majority(size - 1)
@@ -180,7 +180,13 @@ fn quorum<'a>(
 }
 
 /// `tied`: the datastore or the endpoint is the machine's own, and neither can change.
-fn last_member(path: &str, name: &str, tied: bool) -> Problem {
+fn last_member(path: &str, name: &str, tied: bool, datastore: Datastore) -> Problem {
+    if datastore == Datastore::External {
+        let message = format!("{name} is the only control plane, and the API would go with it");
+        return Problem::new(path, message).help(format!(
+            "its data is elsewhere, so `engine replace --dead {name}` can build it anew, with the API down meanwhile"
+        ));
+    }
     let message = format!("{name} is the only control plane, and the cluster would go with it");
     Problem::new(path, message).help(match tied {
         true => {

@@ -9,9 +9,12 @@ use poolwright_model::wit::bootstrap::{Datastore, EndpointKind};
 use crate::case::Case;
 use crate::draft::Draft;
 use crate::request::Request;
+use crate::{refound, upkeep};
 
 pub struct Facts<'a> {
     pub(super) initialised: bool,
+    /// The control planes start afresh, so none is a member and no node is in service.
+    pub(super) refounds: bool,
     /// False under `--skip-bootstrap`, when no machine can be asked how it is.
     pub(super) contacts_machines: bool,
     pub(super) datastore: Datastore,
@@ -50,6 +53,10 @@ pub(super) struct Machine<'a> {
     pub seen: bool,
     /// It is a control plane that the cluster counts on.
     pub member: bool,
+    /// It is a control plane whose certificates have lapsed, with too many others for any to serve.
+    pub locked_out: bool,
+    /// It is a control plane that may have been part of the cluster.
+    pub has_old_data: bool,
     pub data: Data,
     /// Why it goes, if it does.
     pub reason: &'a str,
@@ -62,7 +69,7 @@ pub(super) enum Data {
     OnlyCopy,
     /// The same, and an earlier run began to delete it.
     HalfDeleted,
-    /// `--lose-data` names it.
+    /// `--lose-data` names it, or a restore fills its successor.
     GivenUp,
 }
 
@@ -72,9 +79,14 @@ impl<'a> Facts<'a> {
             let max_unavailable = pool.max_unavailable as usize;
             (name.as_str(), Pool { path: &pool.path, max_unavailable })
         });
-        let machines = draft.cases.iter().map(|case| (case.name(), machine(request, draft, case)));
+        let locked_out = upkeep::is_locked_out(request, draft);
+        let machines = draft.cases.iter().map(|case| {
+            let locked_out = locked_out && case.has_lapsed(request);
+            (case.name(), machine(request, draft, case, locked_out))
+        });
         Self {
             initialised: request.initialised(),
+            refounds: request.refounds(),
             contacts_machines: !request.options.skip_bootstrap,
             datastore: draft.blueprint.datastore,
             direct_endpoint: draft.facts.endpoint.kind == EndpointKind::Direct,
@@ -89,7 +101,9 @@ impl<'a> Facts<'a> {
             true => format!(
                 "bring {name} back into service, or replace it with `engine replace --dead {name}`"
             ),
-            false => format!("bring back the host of {name}, which cannot be seen"),
+            false => format!(
+                "bring back the host of {name}, which cannot be seen, or give that host up with `engine run --dead-host HOST`"
+            ),
         }
     }
 
@@ -99,7 +113,15 @@ impl<'a> Facts<'a> {
     }
 }
 
-fn machine<'a>(request: &Request<'_>, draft: &Draft<'_>, case: &'a Case<'_>) -> Machine<'a> {
+fn machine<'a>(
+    request: &Request<'_>,
+    draft: &Draft<'_>,
+    case: &'a Case<'_>,
+    locked_out: bool,
+) -> Machine<'a> {
+    let is_restored = request.restores()
+        && request.refounds()
+        && refound::holds_datastore(&draft.blueprint, &case.machine().role);
     let (machine, known) = (case.machine(), case.old.as_ref().map(|old| &old.known));
     let role = match (machine.is_control_plane(), machine.is_node()) {
         (true, _) => Role::ControlPlane,
@@ -118,9 +140,11 @@ fn machine<'a>(request: &Request<'_>, draft: &Draft<'_>, case: &'a Case<'_>) -> 
         member: role == Role::ControlPlane
             && request.initialised()
             && known.is_some_and(|known| known.is_member()),
+        locked_out,
+        has_old_data: known.is_some_and(|known| refound::may_hold_old_data(known.record)),
         data: match holds_data(request, draft, case) {
             false => Data::None,
-            true if request.options.lose_data.contains(case.name()) => Data::GivenUp,
+            true if is_restored || request.options.lose_data.contains(case.name()) => Data::GivenUp,
             true if known.is_some_and(|known| known.record.phase() > Phase::Ready) => {
                 Data::HalfDeleted
             }

@@ -8,6 +8,7 @@ mod control_plane;
 mod data;
 mod facts;
 mod order;
+mod refounding;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -32,6 +33,7 @@ pub fn check(actions: &[Action], facts: &Facts<'_>) -> Vec<Problem> {
     };
     let mut problems = data::check(&timelines, facts);
     problems.extend(control_plane::check(&order, &timelines, facts));
+    problems.extend(refounding::check(&order, &timelines, facts));
     problems.extend(availability::check(&order, &timelines, facts));
     problems.extend(way_on::check(&order, &timelines, facts));
     problems

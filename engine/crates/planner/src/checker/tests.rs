@@ -42,6 +42,8 @@ fn cluster(names: &'static str) -> Facts<'static> {
             running: true,
             seen: true,
             member: role == Role::ControlPlane,
+            locked_out: false,
+            has_old_data: role == Role::ControlPlane,
             data: Data::None,
             reason: "of the test",
         };
@@ -49,6 +51,7 @@ fn cluster(names: &'static str) -> Facts<'static> {
     }
     Facts {
         initialised: true,
+        refounds: false,
         contacts_machines: true,
         datastore: Datastore::Voting,
         direct_endpoint: false,
@@ -143,6 +146,11 @@ fn operation(word: &str) -> Operation {
         "restart" => converge(word, Impact::Restart),
         "commands" => converge("files and commands after joining", Impact::Restart),
         "upgrade" => unit(word, Moment::Upgrade, Mode::Once),
+        "renew" => unit(word, Moment::Renew, Mode::Once),
+        "withdraw" => unit(word, Moment::Withdraw, Mode::Once),
+        "restore" => unit(word, Moment::Restore, Mode::Once),
+        "give-up" => Operation::Record(Milestone::RefoundingBegun),
+        "reset" => Operation::Reset(Vec::new()),
         "gate-join" => Operation::Gate(Gate::Join),
         "gate-change" => Operation::Gate(Gate::Change),
         "gate-interrupt" => Operation::Gate(Gate::Interrupt),
@@ -435,4 +443,29 @@ fn ten_thousand_machines_in_a_hundred_queues_are_counted_exactly() {
     let (lines, facts) = (Vec::from_iter(lines.iter().map(String::as_str)), facts.allowing(100));
     facts.passes(&lines);
     facts.allowing(99).refuses(&lines, "100 machines of the pool");
+}
+
+#[test]
+fn control_planes_are_wiped_only_to_start_afresh_and_all_before_the_first_starts() {
+    let afresh = |facts: Facts<'static>, name| facts.missing(name);
+    let facts = ["c1", "c2"].into_iter().fold(cluster("c1 c2"), afresh);
+    let facts = Facts { refounds: true, ..facts };
+    let (first, second) = ("c1 c1 c2: join restore healthy", "c2 c2 c1: gate-join join healthy");
+    facts.passes(&["t: give-up", "c1 t: reset", "c2 t: reset", first, second]);
+    facts.refuses(&["t: give-up", "c1 t: reset join restore healthy"], "c2 would keep the old");
+    facts.refuses(&["t: give-up", "c1 t: reset", "c2: reset", first, second], "before the state");
+    facts.refuses(
+        &["t: give-up", "c1 t: reset join restore healthy", "c2 t: reset", second],
+        "beside one of the old cluster",
+    );
+    cluster("c1 c2 c3").refuses(&["c1: gate-interrupt drain reset healthy"], "overwrite");
+}
+
+#[test]
+fn a_renewal_or_a_withdrawal_needs_a_gate_unless_the_certificates_have_locked_everyone_out() {
+    for change in ["c1: renew healthy", "c1: withdraw healthy"] {
+        cluster("c1 c2 c3").refuses(&[change], "no check of quorum");
+    }
+    let lapsed = cluster("c1").with("c1", |m| (m.in_service, m.locked_out) = (false, true));
+    lapsed.passes(&["c1: renew healthy"]);
 }

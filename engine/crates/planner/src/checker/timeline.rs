@@ -113,8 +113,8 @@ impl<'a> Timeline<'a> {
 /// Such an action may run beside any other on its machine.
 fn only_reads(operation: &Operation) -> bool {
     match operation {
-        Operation::Unit { unit, .. } => unit.moment == Moment::Snapshot,
-        Operation::FetchCredentials(_) | Operation::Record(Milestone::SnapshotTaken) => true,
+        Operation::Unit { unit, .. } => unit.moment == Moment::BeforeUpgrade,
+        Operation::FetchCredentials(_) => true,
         _ => false,
     }
 }
@@ -139,21 +139,28 @@ fn events<'a>(order: &Order<'a>, machine: &Machine<'_>, own: &[usize]) -> Vec<Ev
             | Operation::Record(Milestone::Life(Transition::SetUp)) => set_up = true,
             _ => {}
         }
-        Event { action, operation, harm: harm(operation, set_up) }
+        Event { action, operation, harm: harm(operation, machine, set_up) }
     };
     own.iter().map(event).collect()
 }
 
-fn harm(operation: &Operation, set_up: bool) -> Option<Harm> {
+fn harm(operation: &Operation, machine: &Machine<'_>, set_up: bool) -> Option<Harm> {
     Some(match operation {
-        Operation::Update { provider: true, .. } => Harm::Live,
+        Operation::Update { provider: true, .. } | Operation::Migrate(_) => Harm::Live,
         Operation::Disrupt { drain: None, .. } => Harm::Unknown,
-        Operation::Disrupt { .. } | Operation::Stop | Operation::DeleteNode | Operation::Delete => {
-            Harm::Down
-        }
+        Operation::Disrupt { .. }
+        | Operation::Stop
+        | Operation::Reset(_)
+        | Operation::DeleteNode
+        | Operation::Delete => Harm::Down,
         Operation::Unit { unit, .. } => match (unit.moment, unit.mode) {
             (Moment::Leave | Moment::Remove, _) => Harm::Down,
-            (Moment::Upgrade | Moment::UpgradeCluster, _) => Harm::Restart,
+            (Moment::Resume, _) => return None,
+            (Moment::Renew, _) if machine.locked_out => return None,
+            // A worker's pods keep running.
+            (Moment::Renew, _) if machine.role == Role::Worker => Harm::Live,
+            (Moment::Upgrade | Moment::UpgradeCluster | Moment::Renew, _) => Harm::Restart,
+            (Moment::Withdraw | Moment::UpdatePackages, _) => Harm::Restart,
             // A unit's impact is that of running it again.
             _ if !set_up => Harm::Live,
             _ if hooks::is_users(unit) => Harm::Unknown,

@@ -67,6 +67,10 @@ impl<'a> Scheduler<'a> {
         } else if new.machine.is_node() && !settled {
             self.join(&arrival, chain);
         }
+        if case.work.reconnect {
+            chain.wait_for(&[self.points.api]);
+            self.moment(chain, new.recipe.at(Moment::Reconnect));
+        }
         self.settle(&arrival, chain);
     }
 
@@ -91,12 +95,23 @@ impl<'a> Scheduler<'a> {
 
     fn initialise(&mut self, arrival: &Arrival<'a>, chain: &mut Chain) {
         chain.wait_for(&self.control_plane);
-        chain.then(&mut self.graph, Operation::Record(Milestone::Initialising));
+        let (begun, done) = match self.refounding {
+            None => (Milestone::Initialising, Milestone::Initialised),
+            Some(stages) => {
+                chain.wait_for(&[stages.begun]);
+                (Milestone::Life(Transition::JoinBegun), Milestone::Life(Transition::Joined))
+            }
+        };
+        chain.then(&mut self.graph, Operation::Record(begun));
+        if self.request.restores() {
+            self.moment(chain, arrival.new.recipe.at(Moment::Restore));
+        }
         self.pending(arrival, chain, Moment::Initialise);
-        chain.then(&mut self.graph, Operation::Record(Milestone::Initialised));
+        chain.then(&mut self.graph, Operation::Record(done));
         self.confirm(arrival.case, chain, Operation::AwaitHealthy);
         self.fetch_credentials(arrival.case, chain);
-        self.graph.extend(self.points.api, chain.end());
+        self.graph
+            .extend(self.refounding.map_or(self.points.api, |stages| stages.served), chain.end());
         self.control_plane = chain.end().to_vec();
     }
 
@@ -106,6 +121,9 @@ impl<'a> Scheduler<'a> {
             self.await_control_planes(chain);
             // One that has begun may be a member already, and the one that quorum waits for.
             if arrival.phase < Phase::Joining {
+                if self.request.rejoins() {
+                    self.moment(chain, arrival.new.recipe.at(Moment::Reconnect));
+                }
                 chain.then(&mut self.graph, Operation::Gate(Gate::Join));
             }
         } else {

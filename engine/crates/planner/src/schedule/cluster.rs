@@ -4,17 +4,20 @@ use std::collections::HashSet;
 
 use poolwright_model::blueprint::{artefact, versions};
 use poolwright_model::cluster::{Addon, Manifest};
+use poolwright_model::observation::Urgency;
 use poolwright_model::plan::{Change, Impact, Milestone, Operation, Subject, Verb};
 use poolwright_model::text::sha256;
 use poolwright_model::wit::WORKER;
 use poolwright_model::wit::steps::{Action, Moment};
 
-use super::Scheduler;
+use super::{Scheduler, units_of};
 use crate::case::Case;
+use crate::endpoint;
 use crate::graph::Chain;
+use crate::roster::Known;
 
 impl<'a> Scheduler<'a> {
-    fn note(&mut self, resource: String, action: Verb, reason: &str) {
+    pub(super) fn note(&mut self, resource: String, action: Verb, reason: &str) {
         let subject = Subject::Resource { resource };
         self.changes.push(Change {
             subject,
@@ -24,58 +27,96 @@ impl<'a> Scheduler<'a> {
         });
     }
 
-    /// A control plane that is in the cluster and stays.
+    /// A control plane that is in the cluster and stays, and if possible one that serves.
     fn member(&self) -> Option<&'a Case<'a>> {
-        let mut cases = self.draft.control_planes();
         let in_service = !self.request.options.skip_bootstrap && self.request.initialised();
-        cases.find(|case| in_service && case.kept().is_some_and(|known| known.is_member()))
+        let cases = self.draft.control_planes();
+        let members = cases.filter(|case| in_service && case.kept().is_some_and(Known::is_member));
+        members.min_by_key(|case| case.is_down(self.request))
     }
 
     pub(super) fn fetch_credentials(&mut self, case: &Case<'_>, chain: &mut Chain) {
-        let units = case.new.iter().flat_map(|new| new.recipe.at(Moment::Credentials));
-        let units = units.map(|hashed| hashed.unit.clone()).collect();
+        let units = units_of(case, Moment::Credentials);
         chain.then(&mut self.graph, Operation::FetchCredentials(units));
     }
 
-    /// A run stopped between initialising the cluster and fetching its kubeconfig.
+    /// Why the engine needs a kubeconfig before anything else.
+    fn why_fetch_early(&self) -> Option<(Verb, &'static str)> {
+        let observation = self.request.observation;
+        let renews = || self.draft.control_planes().any(|case| case.work.renew);
+        let reason = match observation.kubeconfig.map(|expiry| expiry.urgency) {
+            _ if self.request.record()?.credentials_for.is_none() => {
+                return Some((Verb::Create, "it has not been fetched yet"));
+            }
+            Some(Urgency::Lapsed) => "its certificate has lapsed",
+            _ if observation.kubeconfig_refused => "the API refuses it",
+            _ if self.draft.control_planes().any(|case| self.is_renewed_first(case)) => {
+                "the certificates have lapsed"
+            }
+            Some(Urgency::Due) if !renews() => "its certificate nears its end",
+            _ => return None,
+        };
+        Some((Verb::Update, reason))
+    }
+
     pub(super) fn early_credentials(&mut self, case: &'a Case<'a>, chain: &mut Chain) {
-        let missing = self.request.record().is_some_and(|record| record.credentials_for.is_none());
         let chosen = || self.member().is_some_and(|member| member.name() == case.name());
-        if !missing || !case.machine().is_control_plane() || !chosen() {
+        if !case.machine().is_control_plane() || !chosen() {
             return;
         }
+        let Some((verb, reason)) = self.why_fetch_early() else { return };
+        chain.wait_for(&self.control_plane);
         self.confirm(case, chain, Operation::AwaitHealthy);
         self.fetch_credentials(case, chain);
         self.graph.extend(self.points.api, chain.end());
-        self.note("kubeconfig".into(), Verb::Create, "it has not been fetched yet");
+        self.note("kubeconfig".into(), verb, reason);
     }
 
-    /// An upgrade renews the cluster's certificates.
+    /// An upgrade renews the cluster's certificates, and the kubeconfig names the endpoint.
     pub(super) fn late_credentials(&mut self) {
-        let wanted = versions(&self.draft.blueprint);
-        let fetched_at =
-            self.request.record().map(|r| r.credentials_for.as_ref().unwrap_or(&r.versions));
-        let Some(case) = self.member().filter(|_| fetched_at != Some(&wanted)) else { return };
+        let Some((case, record)) = self.member().zip(self.request.record()) else { return };
+        let fetched_at = record.credentials_for.as_ref().unwrap_or(&record.versions);
+        let settles = endpoint::is_unsettled(self.request, self.draft);
+        let reason = match settles {
+            _ if !self.request.converges() => return,
+            true => "it names the new endpoint",
+            false if *fetched_at != versions(&self.draft.blueprint) => {
+                "it is fetched again after an upgrade"
+            }
+            false => return,
+        };
         let mut chain = Chain::new(case.name(), &[self.points.rolled]);
         self.fetch_credentials(case, &mut chain);
+        let mut chain = Chain::new(&self.request.cluster.name, chain.end());
+        if settles {
+            chain.then(&mut self.graph, Operation::Record(Milestone::EndpointSettled));
+        }
         self.graph.extend(self.points.end, chain.end());
-        self.note("kubeconfig".into(), Verb::Update, "it is fetched again after an upgrade");
+        self.note("kubeconfig".into(), Verb::Update, reason);
     }
 
-    pub(super) fn snapshot(&mut self) {
+    pub(super) fn back_up(&mut self, chain: &mut Chain) {
+        let cases = self.draft.control_planes().filter(|case| case.new.is_some());
+        let units = cases.map(|case| (case.name().to_owned(), units_of(case, Moment::Snapshot)));
+        chain.then(&mut self.graph, Operation::Backup(units.collect()));
+    }
+
+    /// The flavour's checks and a backup, while every node is still in service.
+    pub(super) fn prepare_upgrade(&mut self) {
+        let begins = self.request.converges() && !self.cluster_upgraded;
+        let Some(case) = self.member().filter(|_| begins) else { return };
+        let mut chain = Chain::new(case.name(), &[self.points.api]);
+        self.moment(&mut chain, case.units(Moment::BeforeUpgrade));
+
+        let mut chain = Chain::new(&self.request.cluster.name, chain.end());
         let wanted = versions(&self.draft.blueprint);
         let taken = self.request.record().is_some_and(|record| record.snapshot_for == wanted);
-        let Some(case) = self.member().filter(|_| !self.cluster_upgraded && !taken) else { return };
-        let units: Vec<_> =
-            case.new.iter().flat_map(|new| new.recipe.at(Moment::Snapshot)).collect();
-        if units.is_empty() {
-            return;
+        if case.has(Moment::Snapshot) && !taken && !self.request.options.skip_snapshot {
+            self.back_up(&mut chain);
+            chain.then(&mut self.graph, Operation::Record(Milestone::SnapshotTaken));
+            self.note("datastore snapshot".into(), Verb::Create, "it is taken before the upgrade");
         }
-        let mut chain = Chain::new(case.name(), &[self.points.api]);
-        self.moment(&mut chain, units.into_iter());
-        chain.then(&mut self.graph, Operation::Record(Milestone::SnapshotTaken));
         self.control_plane.extend(chain.end());
-        self.note("datastore snapshot".into(), Verb::Create, "it is taken before the upgrade");
     }
 
     /// Gets every file that the run uploads before any machine is taken away.
@@ -148,16 +189,16 @@ impl<'a> Scheduler<'a> {
             }
         }
         for addon in addons {
-            let hash = hash_of(addon);
+            let (subject, hash) = (format!("addon/{}", addon.name), hash_of(addon));
             let (verb, reason) = match record.and_then(|record| record.addons.get(&addon.name)) {
                 None => (Verb::Create, "it is in the document"),
                 Some(applied) if applied.hash.is_none() => (Verb::Update, "it was not finished"),
                 Some(applied) if applied.hash.as_ref() != Some(&hash) => {
                     (Verb::Update, "its manifest has changed")
                 }
+                Some(_) if self.request.reapplies(&subject) => (Verb::Update, "that was asked for"),
                 Some(_) => continue,
             };
-            let subject = format!("addon/{}", addon.name);
             let operation = Operation::ApplyAddon { addon: addon.clone(), hash };
             after = vec![self.graph.add(&subject, operation, after)];
             self.note(subject, verb, reason);

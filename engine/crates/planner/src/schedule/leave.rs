@@ -5,6 +5,7 @@ use poolwright_model::state::{Phase, Transition};
 use poolwright_model::wit::steps::Moment;
 
 use super::Scheduler;
+use crate::abandoned::delete_returned;
 use crate::case::Case;
 use crate::graph::Chain;
 
@@ -12,6 +13,7 @@ impl<'a> Scheduler<'a> {
     pub(super) fn leave(&mut self, case: &'a Case<'a>, chain: &mut Chain) {
         // A surge machine is created and removed in one run, so its record may not exist yet.
         let surge = case.new.as_ref().filter(|new| new.machine.surge && case.outgoing().is_none());
+        let abandoned = case.outgoing().is_some_and(|old| old.known.abandoned);
         let (recipe, phase, alive) = match (surge, &case.old) {
             (Some(new), _) => (&new.recipe, Phase::Ready, true),
             (None, Some(old)) => (&old.recipe, old.known.record.phase(), old.known.is_alive()),
@@ -53,7 +55,9 @@ impl<'a> Scheduler<'a> {
             chain.then(&mut self.graph, record(Transition::Left));
         }
         // Off first: a kubelet that still runs would register its Node again.
-        chain.then(&mut self.graph, Operation::Stop);
+        if !abandoned {
+            chain.then(&mut self.graph, Operation::Stop);
+        }
         if phase >= Phase::Joining {
             self.moment(chain, recipe.at(Moment::Remove));
         }
@@ -64,6 +68,27 @@ impl<'a> Scheduler<'a> {
         chain.then(&mut self.graph, record(Transition::DeletionBegun));
         if control_plane {
             self.control_plane = chain.end().to_vec();
+        }
+    }
+
+    /// For an instance that does not wait its turn.
+    pub(super) fn delete(&mut self, case: &Case<'_>, chain: &mut Chain) {
+        if case.outgoing().is_some_and(|old| old.known.abandoned) {
+            chain.then(&mut self.graph, Operation::Record(Milestone::Abandoned));
+        }
+        chain.then(&mut self.graph, Operation::Delete);
+    }
+
+    /// They go first: each may answer on the address of its successor.
+    pub(super) fn delete_abandoned(&mut self) {
+        let Some(record) = self.request.record().filter(|_| self.request.goal.builds()) else {
+            return;
+        };
+        let deletions =
+            delete_returned(record, self.request.survey, &mut self.graph, &mut self.changes);
+        self.graph.extend(self.points.api, &deletions);
+        if let Some(stages) = self.refounding {
+            self.graph.extend(stages.begun, &deletions);
         }
     }
 }

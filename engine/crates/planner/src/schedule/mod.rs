@@ -6,12 +6,15 @@
 mod arrive;
 mod cluster;
 mod leave;
+mod refound;
+mod renew;
 mod roll;
 mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use poolwright_model::intent::Goal;
 use poolwright_model::plan::{Action, ActionId, Change, Operation, Verb};
 use poolwright_model::provider::ResourceChange;
 use poolwright_model::state::{Founding, Phase};
@@ -40,7 +43,12 @@ pub fn build(
     let mut graph = Graph::default();
     let made = graph.resources(resources.iter().filter(|change| change.verb != Verb::Delete), &[]);
     let points = Points::new(&mut graph, made);
+    let refounding = (request.refounds())
+        .then(|| refound::Stages::new(&mut graph, &request.cluster.name, points.supplies));
     let mut scheduler = Scheduler {
+        refounding,
+        migration: Vec::new(),
+        is_locked_out: crate::upkeep::is_locked_out(request, draft),
         request,
         draft,
         graph,
@@ -48,11 +56,15 @@ pub fn build(
         founder: founder(request, draft),
         control_plane: Vec::new(),
         queues: turns::queues(request, draft),
-        needs_supplies: false,
+        needs_supplies: refounding.is_some(),
         cluster_upgraded: !draft.upgrade_pending(request),
         changes: Vec::new(),
     };
-    scheduler.run();
+    if *request.goal == Goal::Backup {
+        scheduler.back_up(&mut Chain::new(&request.cluster.name, &[]))
+    } else {
+        scheduler.run()
+    }
 
     let Scheduler { mut graph, points, changes, .. } = scheduler;
     graph.resources(resources.iter().filter(|change| change.verb == Verb::Delete), &[points.end]);
@@ -126,6 +138,11 @@ struct Scheduler<'a> {
     points: Points,
     /// The control plane that initialises the cluster, if that is still to do.
     founder: Option<&'a str>,
+    refounding: Option<refound::Stages>,
+    /// Too many control planes' certificates have lapsed for the rest to serve.
+    is_locked_out: bool,
+    /// The end of the last migration. They share one network, so they take turns.
+    migration: Vec<ActionId>,
     /// The end of the last change to a control plane.
     control_plane: Vec<ActionId>,
     /// By pool.
@@ -157,12 +174,19 @@ impl<'a> Scheduler<'a> {
         let mut each = |this: &mut Self, stage: fn(&mut Self, &'a Case<'a>, &mut Chain)| {
             order.iter().for_each(|&index| stage(this, &cases[index], &mut chains[index]));
         };
+        self.delete_abandoned();
         each(self, Self::wake);
         each(self, Self::make_contact);
+        each(self, Self::reset);
+        each(self, Self::forget_namesake);
+        each(self, Self::renew_lapsed);
+        each(self, Self::await_renewed);
         each(self, Self::early_credentials);
         each(self, Self::clear_away);
         each(self, Self::grow);
-        self.snapshot();
+        self.refound();
+        each(self, Self::reconnect);
+        self.prepare_upgrade();
         let mut rolls = order.clone();
         rolls.sort_by_key(|&index| {
             (!cases[index].machine().is_control_plane(), !self.is_still_down(&cases[index]))
@@ -175,6 +199,7 @@ impl<'a> Scheduler<'a> {
         for stage in [Self::shrink, Self::close, Self::finish] {
             order.iter().for_each(|&index| stage(self, &cases[index], &mut chains[index]));
         }
+        self.end_refounding();
         self.fetch_uploads();
         self.await_api();
     }
@@ -187,6 +212,9 @@ impl<'a> Scheduler<'a> {
         };
         if case.work.provider.is_some() {
             self.update(case, chain);
+        }
+        if case.work.migration.as_ref().is_some_and(|to| !to.while_off) {
+            self.migrate(case, chain);
         }
         let started = chain.then(&mut self.graph, Operation::Start);
         if is_settled(known.record) {
@@ -218,10 +246,15 @@ impl<'a> Scheduler<'a> {
         if case.fate == Fate::Replace {
             self.await_supplies(chain);
         }
-        self.leave(case, chain);
-        chain.then(&mut self.graph, Operation::Delete);
-        if case.machine().is_control_plane() && !self.request.initialised() {
-            // A half-initialised one may hold the endpoint's address.
+        let control_plane = case.machine().is_control_plane();
+        match self.refounding {
+            // There is no cluster left for it to leave.
+            Some(stages) if control_plane => chain.wait_for(&[stages.begun]),
+            _ => self.leave(case, chain),
+        }
+        self.delete(case, chain);
+        if control_plane && self.founder.is_some() {
+            // One that is half initialised, or of the old cluster, may hold the endpoint's address.
             self.control_plane.extend(chain.end());
         }
     }
@@ -302,6 +335,7 @@ impl<'a> Scheduler<'a> {
             let record = old.known.record;
             match record.machine.is_node() {
                 true => self.request.initialised() && old.known.is_alive() && old.known.is_member(),
+                false if old.known.abandoned => false,
                 false => case.fate == Fate::Delete || !case.is_down(self.request),
             }
         })
@@ -339,9 +373,17 @@ impl<'a> Scheduler<'a> {
     }
 }
 
+fn units_of(case: &Case<'_>, moment: Moment) -> Vec<Arc<Unit>> {
+    case.units(moment).map(|hashed| hashed.unit.clone()).collect()
+}
+
 /// The machine that began to initialise the cluster must be the one to finish.
 fn founder<'a>(request: &Request<'_>, draft: &'a Draft<'_>) -> Option<&'a str> {
     let begun = match request.record().map(|record| &record.founding) {
+        // One that exists is ready soonest.
+        _ if request.refounds() => {
+            draft.control_planes().find_map(|case| Some(&case.kept()?.record.machine.name))
+        }
         Some(Founding::Initialised) => return None,
         Some(Founding::Initialising { machine }) => Some(machine),
         _ => None,

@@ -1,13 +1,14 @@
 //! Changes to a machine that is in service and stays.
 
 use poolwright_model::plan::{DrainPolicy, Gate, Impact, Milestone, Operation};
+use poolwright_model::wit::bootstrap::EndpointKind;
 use poolwright_model::wit::steps::Moment;
 
 use super::Scheduler;
 use crate::case::{Case, node_metadata};
 use crate::graph::Chain;
-use crate::hooks;
 use crate::recipe::Hashed;
+use crate::{endpoint, hooks};
 
 /// For a machine whose pool is no longer in the document.
 const DEFAULT_DRAIN_SECONDS: u32 = 600;
@@ -32,6 +33,7 @@ impl Care {
         match impact {
             Impact::NewMachinesOnly | Impact::Live => Self::Live,
             Impact::Restart => Self::Restart,
+            Impact::Drain => Self::Drain,
             Impact::Reboot | Impact::Replace => Self::Reboot,
         }
     }
@@ -51,11 +53,38 @@ impl<'a> Scheduler<'a> {
         let owed =
             known.record.disruption().map(|d| if d.reboot { Care::Reboot } else { Care::Watch });
         let cares = work.units.iter().map(Care::of_unit).chain(work.provider.map(Care::of));
-        let cares = cares.chain(owed).chain(work.upgrade.then_some(Care::Drain));
-        let care = cares.max().unwrap_or(Care::None);
+        let renews = work.renew && !self.is_renewed_first(case);
+        let (renews_in_roll, renews_worker) =
+            (renews && machine.is_control_plane(), renews && !machine.is_control_plane());
+        // One that was off has moved before it was started.
+        let migration = work.migration.as_ref().filter(|to| to.while_off || !known.is_stopped());
+        let moves_live = migration.is_some_and(|to| !to.while_off);
+        let upkeep = [
+            (moves_live, Care::Live),
+            (renews_in_roll, Care::Restart),
+            (work.upgrade, Care::Drain),
+            (work.reboot || migration.is_some_and(|to| to.while_off), Care::Reboot),
+        ];
+        let upkeep = upkeep.into_iter().filter_map(|(due, care)| due.then_some(care));
+        let care = cares.chain(owed).chain(upkeep).max().unwrap_or(Care::None);
 
+        if machine.is_node()
+            && matches!(self.draft.facts.endpoint.kind, EndpointKind::Balancer(_))
+            && self.request.converges()
+            && endpoint::is_unsettled(self.request, self.draft)
+        {
+            chain.wait_for(&[self.points.grown]);
+        }
         self.authorize_keys(case, chain);
+        // A lapsed certificate may be why it is down, and the roll waits for it to be Ready.
+        let renews_before = renews_worker && self.is_still_down(case);
+        if renews_before {
+            self.renew_worker(case, chain);
+        }
         self.interrupt(case, chain, care, |this, chain| {
+            if moves_live {
+                this.migrate(case, chain);
+            }
             if work.upgrade {
                 this.upgrade(case, chain);
             }
@@ -68,7 +97,18 @@ impl<'a> Scheduler<'a> {
                 this.record_cluster_upgrade(case, chain);
                 chain.then(&mut this.graph, Operation::Record(Milestone::Upgraded));
             }
+            if renews_in_roll {
+                this.renew(case, chain);
+                // The engine's own certificate may not last until the end of the run.
+                this.fetch_credentials(case, chain);
+            }
+            if work.update_packages {
+                this.moment(chain, case.units(Moment::UpdatePackages));
+            }
         });
+        if renews_worker && !renews_before {
+            self.renew_worker(case, chain);
+        }
 
         if self.request.options.skip_bootstrap {
             return;
@@ -77,7 +117,7 @@ impl<'a> Scheduler<'a> {
             chain.wait_for(&[self.points.api]);
             chain.then(&mut self.graph, Operation::SyncNode(node_metadata(machine)));
         }
-        if known.is_stopped() && care <= Care::Live {
+        if (known.is_stopped() || work.renew) && care <= Care::Live {
             if machine.is_node() {
                 chain.wait_for(&[self.points.api]);
             }
@@ -103,6 +143,14 @@ impl<'a> Scheduler<'a> {
         if care <= Care::Live {
             return change(self, chain);
         }
+        // One that is ill, or that a roll has reached before, may be unable to withdraw.
+        let untouched = case.kept().is_some_and(|known| known.record.disruption().is_none());
+        let serving = self.draft.control_planes().filter(|c| c.new.is_some() && !c.is_left_alone());
+        let withdraws = control_plane
+            && care >= Care::Restart
+            && untouched
+            && !self.is_still_down(case)
+            && serving.count() > 1;
         self.take_turn(case, chain);
         if control_plane {
             let gate = if care == Care::Watch { Gate::Change } else { Gate::Interrupt };
@@ -115,6 +163,9 @@ impl<'a> Scheduler<'a> {
             // A drain takes a while, and another member may have failed meanwhile.
             chain.then(&mut self.graph, Operation::Gate(Gate::Interrupt));
         }
+        if withdraws {
+            self.moment(chain, case.units(Moment::Withdraw));
+        }
         change(self, chain);
         if reboot {
             self.reboot(case, chain);
@@ -122,6 +173,7 @@ impl<'a> Scheduler<'a> {
         }
         if control_plane {
             self.confirm(case, chain, Operation::AwaitHealthy);
+            self.moment(chain, case.units(Moment::Resume));
         }
         self.await_ready(case, chain);
         self.end_turn(case, chain);
@@ -143,7 +195,22 @@ impl<'a> Scheduler<'a> {
             let (machine, forget) = (new.machine.clone(), Vec::new());
             chain.then(&mut self.graph, Operation::Update { machine, provider: true, forget });
         }
+        if case.work.migration.as_ref().is_some_and(|to| to.while_off) {
+            self.migrate(case, chain);
+        }
         chain.then(&mut self.graph, Operation::Start);
+    }
+
+    pub(super) fn migrate(&mut self, case: &Case<'_>, chain: &mut Chain) {
+        let Some(migration) = &case.work.migration else { return };
+        let operation = Operation::Migrate(migration.to.clone());
+        // One that is off for it waits for no other, since that would keep it away for longer.
+        if migration.while_off {
+            chain.then(&mut self.graph, operation);
+        } else {
+            chain.wait_for(&self.migration);
+            self.migration = vec![chain.then(&mut self.graph, operation)];
+        }
     }
 
     fn upgrade(&mut self, case: &'a Case<'a>, chain: &mut Chain) {

@@ -1,20 +1,33 @@
 //! Random edits, failures and kills, over every role and flavour. The checker judges each plan.
 
 use poolwright_model::intent::{Goal, Options};
+use poolwright_model::observation::Urgency;
 use poolwright_model::plan::{Operation, Plan};
-use poolwright_model::state::{Founding, Phase};
+use poolwright_model::provider::Mobility;
+use poolwright_model::state::{Founding, Phase, State};
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::site::Condition;
+use super::upkeep::restore;
 use super::world::World;
 use super::{FLAVOURS, document, with_every_role};
 
 const ROUNDS: usize = 8;
 /// Refusals that a user can rightly meet. Any other means that the schedule made a bad plan.
-const EXPECTED: [&str; 9] = [
+const EXPECTED: [&str; 19] = [
+    "was cut short",
+    "began to build the control planes anew",
+    "needs a cluster that has been set up",
+    "is not set up yet",
+    "cannot be rebooted",
+    "cannot start from a backup",
+    "cannot be downgraded",
+    "is being evacuated",
+    "cannot update the packages",
+    "has data disks",
     "holds data that exists nowhere else",
     "down already",
     "no machine can stand in for it",
@@ -75,7 +88,7 @@ impl History {
                 ("image", json!({ "template": format!("image-{number}"), "os": os }))
             }
             9 => {
-                let upgraded = document.to_string().replace("v1.33.4", "v1.34.1");
+                let upgraded = document.to_string().replace("v1.33.7", "v1.34.3");
                 self.world.document = serde_json::from_str(&upgraded).unwrap();
                 return self.story.push("the version is raised".to_owned());
             }
@@ -120,7 +133,13 @@ impl History {
                     record.phase() == Phase::Ready
                         && ["db", "files"].contains(&&*record.machine.pool)
                 });
-            self.check(!loses || options.lose_data.contains(&action.subject), "data is lost");
+            let is_refilled = matches!(goal, Goal::Restore { .. })
+                && action.subject == "t-db-1"
+                && self.world.document["flavour"]["settings"]["datastore"] == "support";
+            self.check(
+                !loses || is_refilled || options.lose_data.contains(&action.subject),
+                "data is lost",
+            );
         }
         self.plans += usize::from(planned.is_ok());
         planned
@@ -152,12 +171,36 @@ impl History {
             self.break_a_machine();
         }
         let (mut goal, mut options) = (Goal::Converge, Options::default());
-        match (self.random.random_range(0..8), self.any_vm()) {
+        let host = self.pick(["a", "b", "c"]).to_owned();
+        match (self.random.random_range(0..16), self.any_vm()) {
             (0 | 1, Some(name)) => {
                 goal = Goal::replace([name].into_iter().chain(self.any_vm()));
             }
             (2, Some(name)) if initialised => options.dead = [name].into(),
+            (3, Some(name)) => {
+                let (all, update_packages) = (self.random.random(), self.random.random());
+                goal = Goal::Reboot { names: [name].into(), all, update_packages };
+            }
+            (4 | 5, _) if initialised => {
+                let lesser =
+                    [Mobility::WhileOff, Mobility::None].map(|kind| kind("it is so".into()));
+                self.world.site.mobility = self.pick(lesser.into_iter().chain([Mobility::Live]));
+                goal = Goal::Evacuate { host };
+            }
+            (6, _) => goal = self.pick([Goal::Renew, Goal::Backup]),
+            (7, _) if initialised => self.age_certificates(),
+            (8..=10, _) if self.world.backup.is_some() => goal = restore(),
+            (11, _) if initialised && self.world.site.inventory.hosts.iter().all(|h| h.online) => {
+                self.story.push(format!("{host} dies"));
+                self.world.switch_off(&host);
+                options.dead_hosts = [host].into();
+            }
             _ => {}
+        }
+        let is_whole = |state: &State| initialised && state.cluster.refounding.is_none();
+        if self.random.random_bool(0.4) && self.world.state.as_ref().is_some_and(is_whole) {
+            self.story.push("a backup is taken".to_owned());
+            self.world.backup.clone_from(&self.world.state);
         }
         let mut planned = self.plan(&goal, &options);
         if planned.as_ref().is_err_and(|refusal| refusal.contains("--lose-data")) {
@@ -165,6 +208,14 @@ impl History {
             planned = self.plan(&goal, &options);
         }
         planned.into_iter().for_each(|plan| self.run(&plan));
+    }
+
+    fn age_certificates(&mut self) {
+        for name in self.all_machines().into_iter().filter(|name| name.contains("control")) {
+            let urgency = self.pick([Urgency::Due, Urgency::Lapsed]);
+            self.story.push(format!("the certificates of {name} are {urgency:?}"));
+            self.world.urgency.insert(name, urgency);
+        }
     }
 
     fn all_machines(&self) -> std::collections::BTreeSet<String> {
@@ -177,22 +228,40 @@ impl History {
         let vms = self.world.site.vms.values_mut();
         vms.filter(|vm| vm.condition != Condition::Stopped)
             .for_each(|vm| vm.condition = Condition::Running);
+        self.world.site.inventory.hosts.iter_mut().for_each(|host| host.online = true);
         let options = Options { lose_data: self.all_machines(), ..Options::default() };
-        for _ in 0..4 {
-            let refusal = match self.plan(&Goal::Converge, &options) {
+        let mut goal = Goal::Converge;
+        for _ in 0..8 {
+            let refusal = match self.plan(&std::mem::take(&mut goal), &options) {
+                Ok(plan) if plan.restores.is_some() => {
+                    self.world.apply(&plan, 0..plan.actions.len());
+                    continue;
+                }
                 Ok(plan) => {
                     self.world.apply(&plan, 0..plan.actions.len());
                     let left =
                         self.plan(&Goal::Converge, &Options::default()).unwrap().summary.changes;
-                    return self.check(left.is_empty(), &format!("{left:#?} are left"));
+                    let left = Vec::from_iter(left.iter().map(|c| (c.subject.name(), &c.reason)));
+                    return self.check(left.is_empty(), &format!("{left:?} are left"));
                 }
-                Err(refusal) if LOST.iter().any(|words| refusal.contains(words)) => return,
+                Err(refusal) if refusal.contains("`engine restore") => {
+                    if self.world.backup.is_none() {
+                        return;
+                    }
+                    goal = restore();
+                    continue;
+                }
                 Err(refusal) => refusal,
             };
             let document = &mut self.world.document;
             if refusal.contains("set the version back") {
-                let back = document.to_string().replace("v1.34.1", "v1.33.4");
+                let back = document.to_string().replace("v1.34.3", "v1.33.7");
                 *document = serde_json::from_str(&back).unwrap();
+            }
+            if refusal.contains("set the version to") {
+                *document =
+                    serde_json::from_str(&document.to_string().replace("v1.33.7", "v1.34.3"))
+                        .unwrap();
             }
             if refusal.contains("grow to three") {
                 document["pools"]["control"]["size"] = json!(3);
@@ -210,8 +279,9 @@ impl History {
 #[test]
 fn the_checker_finds_no_fault_in_any_plan_and_every_history_can_end_well() {
     let seeds = std::env::var("PLANNER_HISTORIES").map_or(30, |count| count.parse().unwrap());
+    let first = std::env::var("PLANNER_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut plans = 0;
-    for seed in 0..seeds {
+    for seed in first..first + seeds {
         let mut history = History::new(seed);
         (0..ROUNDS).for_each(|_| history.round());
         history.finish();

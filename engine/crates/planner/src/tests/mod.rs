@@ -4,6 +4,7 @@ mod histories;
 mod plugins;
 mod schedules;
 mod site;
+mod upkeep;
 mod world;
 
 use std::path::Path;
@@ -17,9 +18,9 @@ const FLAVOURS: [&str; 3] = ["k3s", "kubeadm", "talos"];
 /// Three control planes and three workers.
 pub fn document(flavour: &str) -> Value {
     let (settings, version, os) = match flavour {
-        "k3s" => (json!({}), "v1.33.4+k3s1", "debian"),
-        "kubeadm" => (json!({}), "v1.33.4", "debian"),
-        _ => (json!({ "kubernetes": "v1.33.4" }), "v1.12.6", "talos"),
+        "k3s" => (json!({}), "v1.33.7+k3s3", "debian"),
+        "kubeadm" => (json!({}), "v1.33.7", "debian"),
+        _ => (json!({ "kubernetes": "v1.33.7" }), "v1.12.6", "talos"),
     };
     json!({
         "name": "t",

@@ -23,7 +23,7 @@ fn losing(machines: &[&str]) -> Options {
 /// Whether the last action called `first` is over before the first one called `later` starts, in
 /// every order. An action is called `SUBJECT TITLE`.
 #[track_caller]
-fn waits(plan: &Plan, first: &str, later: &str) -> bool {
+pub fn waits(plan: &Plan, first: &str, later: &str) -> bool {
     let names =
         plan.actions.iter().map(|a| Some(format!("{} {}", a.subject, a.operation.title()?)));
     let names: Vec<_> = names.collect();
@@ -185,7 +185,7 @@ fn a_roll_repairs_first_and_does_not_start_beside_a_machine_that_stays_down() {
         world.set("t-work-3", Condition::Unseen);
         let refusal = run(&world).unwrap_err();
         assert!(refusal.contains("1 machine down already: t-work-3"), "{refusal}");
-        assert!(refusal.contains("cannot be seen; or set `max-unavailable: 2`"), "{refusal}");
+        assert!(refusal.contains("--dead-host HOST`; or set `max-unavailable: 2`"), "{refusal}");
         world.document["pools"]["work"]["max-unavailable"] = json!(2);
         assert!(waits(&run(&world).unwrap(), "t-work-1 wait for Ready", "t-work-2 drain"));
     }

@@ -7,7 +7,7 @@ use poolwright_model::cluster::Pool;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::{Difference, Impact, Verb};
 use poolwright_model::provider::{
-    Dimensions, Marked, ResourceChange, Sighting, Survey, Wanted, Work,
+    Dimensions, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted, Work,
 };
 use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::common::{Host, Inventory};
@@ -30,9 +30,10 @@ pub struct Vm {
 
 #[derive(Clone)]
 pub struct Site {
-    inventory: Inventory,
+    pub inventory: Inventory,
     pub vms: BTreeMap<String, Vm>,
     pub images: BTreeSet<String>,
+    pub mobility: Mobility,
 }
 
 impl Site {
@@ -54,7 +55,7 @@ impl Site {
         let hosts = ["a", "b", "c"].map(host).into();
         let inventory =
             Inventory { provider: "proxmox".into(), hosts, images: Vec::new(), extra: "{}".into() };
-        Self { inventory, vms: BTreeMap::new(), images: BTreeSet::new() }
+        Self { inventory, vms: BTreeMap::new(), images: BTreeSet::new(), mobility: Mobility::Live }
     }
 }
 
@@ -73,7 +74,7 @@ impl Survey for Site {
     }
 
     fn sighting(&self, record: &MachineRecord) -> Sighting {
-        let Machine { name, host, .. } = record.machine.clone();
+        let (name, host) = (record.machine.name.clone(), record.footprint.host.clone());
         match self.vms.get(&name).map(|vm| vm.condition) {
             None => Sighting::Absent,
             Some(Condition::Unseen) => Sighting::Unknown { reason: "its host is offline".into() },
@@ -105,6 +106,14 @@ impl Survey for Site {
             Difference::new("image", old_image, new_image, Impact::NewMachinesOnly),
         ];
         Ok(all.into_iter().filter(|difference| difference.from != difference.to).collect())
+    }
+
+    fn mobility(&self, _: &MachineRecord, _: &str) -> Mobility {
+        self.mobility.clone()
+    }
+
+    fn before_host_returns(&self, _: &MachineRecord) -> String {
+        "Switch it off.".to_owned()
     }
 
     fn resources(&self, wanted: Option<&Wanted<'_>>) -> Vec<ResourceChange> {

@@ -6,9 +6,11 @@ use poolwright_model::blueprint::versions;
 use poolwright_model::fleet::NodeStatus;
 use poolwright_model::intent::{Goal, Options};
 use poolwright_model::mark::Owner;
-use poolwright_model::observation::{Observation, Seen};
+use poolwright_model::observation::{Expiry, Observation, Seen, Urgency};
 use poolwright_model::plan::{Action, Milestone, Operation, Plan};
-use poolwright_model::state::{Disruption, Founding, MachineRecord, Phase, State, Transition};
+use poolwright_model::state::{
+    Disruption, Founding, MachineRecord, Phase, Refounding, State, Transition,
+};
 use poolwright_model::wit::KUBERNETES;
 use serde_json::Value;
 
@@ -19,14 +21,24 @@ use crate::{Plugins, Refusal, Request};
 pub struct World {
     pub document: Value,
     pub state: Option<State>,
+    pub backup: Option<State>,
     pub site: Site,
+    /// Of the control planes whose certificates are no longer fresh.
+    pub urgency: BTreeMap<String, Urgency>,
     plugins: Plugins,
 }
 
 impl World {
     pub fn new(document: Value) -> Self {
         let plugins = super::plugins::built_in(document["flavour"]["use"].as_str().unwrap());
-        Self { document, state: None, site: Site::new(), plugins }
+        Self {
+            document,
+            state: None,
+            backup: None,
+            site: Site::new(),
+            urgency: BTreeMap::new(),
+            plugins,
+        }
     }
 
     pub fn built(document: Value) -> Self {
@@ -52,6 +64,8 @@ impl World {
             plugins: &self.plugins,
             grants: &Default::default(),
             host_labels: &BTreeMap::new(),
+            closed_hosts: &Default::default(),
+            backup: self.backup.as_ref().filter(|_| matches!(goal, Goal::Restore { .. })),
             secret_revisions: &BTreeMap::new(),
             allocations: &BTreeMap::new(),
             goal,
@@ -73,14 +87,17 @@ impl World {
 
     /// The Nodes are seen only while some machine hangs, so that both kinds of plan are made.
     fn observation(&self) -> Observation {
+        let expiry = |urgency| Expiry { at: Default::default(), urgency };
+        let certificates = self.urgency.iter().map(|(n, u)| (n.clone(), expiry(*u))).collect();
         if self.site.vms.values().all(|vm| vm.condition != Condition::Hung) {
-            return Observation::default();
+            return Observation { certificates, ..Observation::default() };
         }
         let node = |record: &MachineRecord| {
             let name = &record.machine.name;
             let status = NodeStatus {
                 ready: self.site.vms.get(name).is_some_and(|vm| vm.condition == Condition::Running),
                 message: String::new(),
+                pressures: Vec::new(),
                 schedulable: true,
                 cordoned_by_engine: false,
                 kubelet_version: record.versions.get(KUBERNETES)?.clone(),
@@ -91,11 +108,22 @@ impl World {
                 .then(|| (name.clone(), status))
         };
         let records = self.state.iter().flat_map(|state| state.machines.values());
-        Observation { nodes: Seen::Known(records.filter_map(node).collect()), ..Default::default() }
+        let nodes = Seen::Known(records.filter_map(node).collect());
+        Observation { nodes, certificates, ..Observation::default() }
     }
 
     pub fn set(&mut self, machine: &str, condition: Condition) {
         self.site.vms.get_mut(machine).unwrap().condition = condition;
+    }
+
+    /// Takes a host offline, with all that is on it.
+    pub fn switch_off(&mut self, host: &str) {
+        self.site.inventory.hosts.iter_mut().for_each(|known| known.online &= known.name != host);
+        let records = self.state.iter().flat_map(|state| state.machines.values());
+        for record in records.filter(|record| record.footprint.host == host) {
+            let vm = self.site.vms.entry(record.machine.name.clone());
+            vm.and_modify(|vm| vm.condition = Condition::Unseen);
+        }
     }
 
     /// Carries out the actions at these positions.
@@ -105,12 +133,13 @@ impl World {
         machines.extend(plan.corrected.iter().map(|r| (r.machine.name.clone(), r.clone())));
         let mut state = State { serial: serial + 1, cluster: plan.record.clone(), machines };
         for position in positions {
-            self.act(&mut state, &plan.actions[position]);
+            self.act(&mut state, plan, position);
         }
         self.state = Some(state);
     }
 
-    fn act(&mut self, state: &mut State, Action { subject, operation, .. }: &Action) {
+    fn act(&mut self, state: &mut State, plan: &Plan, position: usize) {
+        let Action { subject, operation, .. } = &plan.actions[position];
         let State { cluster, machines, .. } = state;
         let wanted = versions(&cluster.blueprint);
         match operation {
@@ -123,7 +152,11 @@ impl World {
                 record.life.apply(Transition::Created);
                 machines.insert(subject.clone(), record);
             }
+            Operation::Record(Milestone::Renewed) | Operation::Reset(_) => {
+                self.urgency.remove(subject);
+            }
             Operation::Delete => {
+                self.urgency.remove(subject);
                 self.site.vms.remove(subject);
                 machines.remove(subject);
             }
@@ -139,6 +172,13 @@ impl World {
                 cluster.founding = Founding::Initialising { machine: subject.clone() };
             }
             Operation::Record(Milestone::Initialised) => cluster.founding = Founding::Initialised,
+            Operation::Record(milestone @ (Milestone::RefoundingBegun | Milestone::Refounded)) => {
+                let serving = *milestone == Milestone::Refounded;
+                cluster.refounding = Some(Refounding { backup: plan.restores.clone(), serving });
+                cluster.versions = wanted.clone();
+            }
+            Operation::Record(Milestone::EndpointSettled) => cluster.endpoint_unsettled = false,
+            Operation::Record(Milestone::RefoundingOver) => cluster.refounding = None,
             _ => {}
         }
 
@@ -164,6 +204,8 @@ impl World {
                 let (cordoned, reboot) = (drain.is_some(), *reboot);
                 record.life.take_out_of_service(Disruption { cordoned, reboot, stale_boot: None });
             }
+            (Operation::Migrate(host), _) => record.footprint.host = host.clone(),
+            (Operation::Reset(_), _) => record.note_reset(Default::default()),
             (Operation::Reach, _) => record.life.apply(Transition::Booted),
             (Operation::AwaitReady, _) => record.life.apply(Transition::InService),
             (Operation::Record(milestone), _) => match milestone {
@@ -171,6 +213,7 @@ impl World {
                 Milestone::Initialised => record.life.apply(Transition::Joined),
                 Milestone::Life(transition) => record.life.apply(*transition),
                 Milestone::Rebooted => record.life.apply(Transition::Rebooted),
+                Milestone::Renewed => record.renewal_owed = false,
                 Milestone::Upgraded => record.versions = wanted.clone(),
                 _ => {}
             },

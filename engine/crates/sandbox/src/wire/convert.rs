@@ -47,8 +47,12 @@ impl<A: Convert<B>, B> Convert<Vec<B>> for Vec<A> {
     }
 }
 
-/// Converts both ways between the modules that are called `wire` and `own` where it is used.
+/// Converts between the modules that are called `wire` and `own` where it is used: both ways, or
+/// one way for what is only `returned`, whose own type may then have more cases.
 macro_rules! convert {
+    (returned $interface:ident: $($kind:ident $name:ident $members:tt)*) => {$(
+        convert!(@$kind wire => own, $interface $name $members);
+    )*};
     ($interface:ident: $($kind:ident $name:ident $members:tt)*) => {$(
         convert!(@$kind wire => own, $interface $name $members);
         convert!(@$kind own => wire, $interface $name $members);
@@ -112,8 +116,9 @@ macro_rules! same_shape {
             struct Finding { severity, subject, message }
         }
     };
-    (steps) => {
-        convert! { steps:
+    // With the cases that the version has beyond those of the first.
+    (steps $(, artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*], moments: [$($moment:tt)*])?) => {
+        convert! { returned steps:
             enum Source { Secret(x), Address(x), Mac(x), ControlPlaneAddress }
             enum Transform {
                 Base64, Base64Url, Hex, UrlEscape, JsonEscape, PemLabel(x), PublicKeyHash, Sha256,
@@ -125,7 +130,7 @@ macro_rules! same_shape {
             struct File { path, mode, content }
             struct Command { argv, stdin, capture }
             struct Download { url, sha256 }
-            enum Artefact { Named(x), Url(x) }
+            enum Artefact { Named(x), Url(x) $(, $($artefact)*)? }
             struct Upload { artefact, path, mode }
             struct CaptureFile { path, secret }
             struct TalosConfiguration { content, allow_maintenance }
@@ -133,6 +138,7 @@ macro_rules! same_shape {
             enum TalosCall {
                 Version, ApplyConfiguration(x), Bootstrap, Kubeconfig(x), ServiceHealth(x),
                 EtcdMembers, EtcdLeave, EtcdRemoveMember(x), EtcdSnapshot(x), Reset, Upgrade(x)
+                $(, $($talos)*)?
             }
             struct KubernetesObject { api_version, kind, namespace, name }
             enum KubernetesCall { Apply(x), Delete(x) }
@@ -145,7 +151,7 @@ macro_rules! same_shape {
             enum Mode { Once, Converge(x) }
             enum Moment {
                 Prepare, Initialise, Credentials, AfterInitialise, Join, AfterJoin, Observe,
-                Snapshot, UpgradeCluster, Upgrade, Leave, Remove
+                Snapshot, UpgradeCluster, Upgrade, Leave, Remove $(, $($moment)*)?
             }
             struct Unit { name, moment, mode, steps, clean_up, needs, provides }
         }
@@ -186,6 +192,8 @@ macro_rules! same_shape {
             enum Protocol { Tcp, Udp, Icmp }
             enum Audience { Cluster, Admin, Everyone }
             struct Port { name, protocol, first, last, audience, roles }
+        }
+        convert! { returned bootstrap:
             struct TalosAccess { ca, certificate, key }
             enum Access { Ssh, Talos(x) }
             enum Datastore { Voting, Single, External }

@@ -27,7 +27,15 @@ mod generated {
 same_shape!(common);
 same_shape!(placing);
 same_shape!(guarding);
-same_shape!(steps);
+same_shape!(
+    steps,
+    artefacts: [Snapshot],
+    talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover],
+    moments: [
+        BeforeUpgrade, Withdraw, Resume, Certificates, Renew, UpdatePackages, Diagnose, Reset,
+        Restore, Reconnect
+    ]
+);
 same_shape!(bootstrap);
 
 pub struct Wit;
