@@ -42,8 +42,10 @@ pub enum Command {
     Validate(WithSource),
     /// List the cluster's machines
     Status(Shared),
+    /// Say what is wrong, with the evidence and what to do; exit 1 if anything is
+    Doctor(commands::doctor::Args),
     /// Print the cluster's admin kubeconfig
-    Kubeconfig(Shared),
+    Kubeconfig(commands::access::Kubeconfig),
     /// Print a Talos cluster's talosconfig
     Talosconfig(Shared),
     /// Print another of the flavour's outputs, such as a join token
@@ -54,11 +56,21 @@ pub enum Command {
     Trust(Trust),
     /// Drain machines, delete them and build them anew
     Replace(Replace),
+    /// Drain machines and reboot them in turn
+    Reboot(Reboot),
+    /// Move every machine off a host
+    Evacuate(Evacuate),
+    /// Renew the cluster's certificates now
+    Renew(Shared),
+    /// Save the datastore, the cluster's keys and the state in one sealed file
+    Backup(commands::backup::Backup),
+    /// Set the cluster back to a backup, on its control planes or on new ones
+    Restore(commands::backup::Restore),
     /// Delete the cluster and all that was made for it
     Destroy(Destroy),
     /// Rebuild lost records from the ownership marks on the site
     Recover(WithSource),
-    /// Back up, restore and look into the state
+    /// Export, import and look into the state
     #[command(subcommand)]
     State(state::Command),
     /// Print the site's inventory, for --sim-inventory and plugin tests
@@ -166,6 +178,9 @@ pub struct Force {
     /// Power this machine off and remove it without a drain, because it does not answer
     #[arg(long, value_name = "MACHINE")]
     pub dead: Vec<String>,
+    /// Give up this offline host for good, and every machine on it
+    #[arg(long, value_name = "HOST")]
+    pub dead_host: Vec<String>,
     /// Let this machine go although it holds the only copy of some data
     #[arg(long, value_name = "MACHINE")]
     pub lose_data: Vec<String>,
@@ -183,7 +198,19 @@ impl Force {
             skip_bootstrap: shared.skip_bootstrap,
             dead: self.dead.iter().cloned().collect(),
             lose_data: self.lose_data.iter().cloned().collect(),
+            dead_hosts: self.dead_host.iter().cloned().collect(),
             ignore_budgets: self.ignore_budgets,
+            ..Options::default()
+        }
+    }
+}
+
+impl RunArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            reapply: self.reapply.iter().cloned().collect(),
+            skip_snapshot: self.skip_snapshot,
+            ..self.force.options(&self.target.shared)
         }
     }
 }
@@ -192,6 +219,12 @@ impl Force {
 pub struct RunArgs {
     #[command(flatten)]
     pub force: Force,
+    /// Run this machine's set-up steps again, which undoes edits to its managed files
+    #[arg(long, value_name = "MACHINE")]
+    pub reapply: Vec<String>,
+    /// Upgrade without taking a snapshot of the datastore first
+    #[arg(long)]
+    pub skip_snapshot: bool,
     /// Write the plan and a timeline of the run as one HTML page
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
@@ -244,7 +277,7 @@ pub struct Trust {
 
 #[derive(Args)]
 pub struct Replace {
-    #[arg(value_name = "MACHINE", required_unless_present_any = ["outdated", "dead"])]
+    #[arg(value_name = "MACHINE", required_unless_present_any = ["outdated", "dead", "dead_host"])]
     pub machines: Vec<String>,
     /// Every machine that the plan shows as outdated
     #[arg(long)]
@@ -265,10 +298,54 @@ impl Replace {
 }
 
 #[derive(Args)]
+pub struct Reboot {
+    #[arg(value_name = "MACHINE|POOL", required_unless_present = "all", conflicts_with = "all")]
+    pub names: Vec<String>,
+    /// Every machine
+    #[arg(long)]
+    pub all: bool,
+    /// Update the operating system's packages first, but not those that are held
+    #[arg(long)]
+    pub update_packages: bool,
+    /// Delete pods that their disruption budget would keep
+    #[arg(long)]
+    pub ignore_budgets: bool,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+impl Reboot {
+    pub fn force(&self) -> Force {
+        Force { ignore_budgets: self.ignore_budgets, ..Force::default() }
+    }
+}
+
+#[derive(Args)]
+pub struct Evacuate {
+    pub host: String,
+    /// The cluster file or plan program [default: that of the last run, or ./cluster.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub source: Option<PathBuf>,
+    #[command(flatten)]
+    pub force: Force,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
 pub struct Destroy {
+    /// Give up this offline host for good, and leave the VMs on it
+    #[arg(long, value_name = "HOST")]
+    pub dead_host: Vec<String>,
     /// Ask the guards of this cluster file or plan program, in place of the last run's
     #[arg(long, value_name = "FILE")]
     pub source: Option<PathBuf>,
     #[command(flatten)]
     pub shared: Shared,
+}
+
+impl Destroy {
+    pub fn force(&self) -> Force {
+        Force { dead_host: self.dead_host.clone(), ..Force::default() }
+    }
 }

@@ -46,7 +46,7 @@ pub struct Environment {
 
 impl Environment {
     pub async fn open(shared: &Shared, access: Access) -> Result<Self> {
-        refuse_server(shared)?;
+        refuse_server(shared, "this command")?;
         let (site, limits, sim) = if shared.simulate {
             let (policy, limits) = offline_policy(shared)?;
             let sim = simulated_site(shared, access).await?;
@@ -119,16 +119,16 @@ fn state_folder(shared: &Shared) -> PathBuf {
 }
 
 /// Or the command would quietly work on local state instead.
-fn refuse_server(shared: &Shared) -> Result<()> {
+pub fn refuse_server(shared: &Shared, command: &str) -> Result<()> {
     match shared.server {
         None => Ok(()),
-        Some(_) => Err(Failure::invalid("this command does not work through a server")
+        Some(_) => Err(Failure::invalid(format!("{command} does not work through a server"))
             .help("leave out --server and unset POOLWRIGHT_SERVER to use local state")),
     }
 }
 
 pub async fn store(shared: &Shared, access: Access) -> Result<Store> {
-    refuse_server(shared)?;
+    refuse_server(shared, "this command")?;
     let location = match postgres_url(shared) {
         Some(url) if !shared.simulate => Location::Postgres(url.into()),
         _ => Location::Folder(state_folder(shared)),

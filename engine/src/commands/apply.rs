@@ -92,6 +92,10 @@ pub async fn confirm(
             ui::confirm_by_name("delete these machines", &summary.cluster).await?;
             Ok(Approval::AfterAsking)
         }
+        _ if summary.loss.is_some() => {
+            ui::confirm_by_name("set the cluster back", &summary.cluster).await?;
+            Ok(Approval::AfterAsking)
+        }
         _ if summary.changes.is_empty() => Ok(Approval::AtOnce),
         _ => ui::confirm("apply this plan").await.map(|()| Approval::AfterAsking),
     }

@@ -1,8 +1,10 @@
 //! One module for each command, or for a few that belong together.
 
-mod access;
+pub mod access;
 mod apply;
+pub mod backup;
 mod destination;
+pub mod doctor;
 pub mod init;
 mod look;
 mod plan;
@@ -19,7 +21,6 @@ pub mod trust;
 use std::process::ExitCode;
 
 use poolwright_model::Result;
-use poolwright_model::wit::KUBECONFIG;
 
 use crate::cli::Command;
 
@@ -30,15 +31,21 @@ pub async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Plan(args) => return plan::plan(args).await,
         Command::Ssh(args) => return access::ssh(args).await,
+        Command::Doctor(args) => return doctor::run(args).await,
         Command::Init(args) => init::run(*args).await,
         Command::Run(args) => run::run(args).await,
         Command::Validate(args) => plan::validate(args).await,
         Command::Status(shared) => look::status(shared).await,
-        Command::Kubeconfig(shared) => access::output(KUBECONFIG, shared).await,
+        Command::Kubeconfig(args) => access::kubeconfig(args).await,
         Command::Talosconfig(shared) => access::output("talosconfig", shared).await,
         Command::Output(args) => access::output(&args.name, args.shared).await,
         Command::Trust(args) => trust::run(args).await,
         Command::Replace(args) => run::replace(args).await,
+        Command::Reboot(args) => run::reboot(args).await,
+        Command::Evacuate(args) => run::evacuate(args).await,
+        Command::Renew(shared) => run::renew(shared).await,
+        Command::Backup(args) => backup::backup(args).await,
+        Command::Restore(args) => backup::restore(args).await,
         Command::Destroy(args) => run::destroy(args).await,
         Command::Recover(args) => state::recover(args).await,
         Command::State(command) => state::run(command).await,

@@ -26,7 +26,7 @@ pub async fn ordered(args: &RunArgs, access: Access) -> Result<(Environment, Ord
     let name = source::name(args.target.source()?, shared)?;
     let read = source::read(&name).await?;
     let environment = Environment::open(shared, access).await?;
-    let (runner, options) = (&environment.runner, args.force.options(shared));
+    let (runner, options) = (&environment.runner, args.options());
     let order = match read {
         Read::Source(source) => {
             let intent = Intent { goal: Goal::Converge, options };

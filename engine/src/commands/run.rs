@@ -1,4 +1,4 @@
-//! `run`, `replace` and `destroy`: each makes an order, and has it carried out at the terminal.
+//! The commands that only make an order, and have it carried out at the terminal.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use poolwright_model::{Failure, Result};
 
 use super::apply::carry_out;
 use super::plan::ordered;
-use crate::cli::{Destroy, Force, Replace, RunArgs, Shared};
+use crate::cli::{Destroy, Evacuate, Force, Reboot, Replace, RunArgs, Shared};
 use crate::environment::{self, Access, Environment};
 use crate::{source, ui};
 
@@ -29,8 +29,22 @@ pub async fn replace(args: Replace) -> Result<()> {
     on_stored_cluster(args.goal(), args.source.as_deref(), &args.force, &args.shared).await
 }
 
-pub async fn destroy(Destroy { source, shared }: Destroy) -> Result<()> {
-    on_stored_cluster(Goal::Destroy, source.as_deref(), &Force::default(), &shared).await
+pub async fn reboot(args: Reboot) -> Result<()> {
+    let Reboot { all, update_packages, .. } = args;
+    let goal = Goal::Reboot { names: args.names.iter().cloned().collect(), all, update_packages };
+    on_stored_cluster(goal, None, &args.force(), &args.shared).await
+}
+
+pub async fn evacuate(Evacuate { host, source, force, shared }: Evacuate) -> Result<()> {
+    on_stored_cluster(Goal::Evacuate { host }, source.as_deref(), &force, &shared).await
+}
+
+pub async fn renew(shared: Shared) -> Result<()> {
+    on_stored_cluster(Goal::Renew, None, &Force::default(), &shared).await
+}
+
+pub async fn destroy(args: Destroy) -> Result<()> {
+    on_stored_cluster(Goal::Destroy, args.source.as_deref(), &args.force(), &args.shared).await
 }
 
 /// Any goal for a cluster that the state knows. `path` is what `--source` names.
@@ -45,7 +59,7 @@ async fn on_stored_cluster(
     let cluster = &record.owner.cluster;
     let name = match path {
         Some(path) => Some(source::name(path, shared)?),
-        None if goal.needs_source() => source::find(cluster, record.source.as_ref(), shared)?,
+        None if goal.builds() => source::find(cluster, record.source.as_ref(), shared)?,
         None => None,
     };
     let source = match &name {

@@ -112,7 +112,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn simulated(sim: &Sim) -> Site {
-    let (bastion, proxy, host_labels, guards, grants, limits) = Default::default();
+    let (bastion, proxy, host_labels, closed_hosts, guards, grants, limits) = Default::default();
     let provider = std::sync::Arc::new(sim.site());
-    Site { provider, bastion, proxy, host_labels, guards, grants, limits }
+    Site { provider, bastion, proxy, host_labels, closed_hosts, guards, grants, limits }
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
-use poolwright_model::wit::KUBECONFIG;
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{Document, Outcome, check_name};
 use poolwright_server::Client;
@@ -20,7 +19,7 @@ use url::Url;
 
 use super::apply::{conclude, confirm, stop_on_signal};
 use super::plan::CHANGES;
-use super::trust;
+use super::{access, doctor, trust};
 use crate::cli::{self, Command, Force, Shared};
 use crate::source;
 use crate::ui::{self, progress::Progress};
@@ -32,7 +31,11 @@ pub fn server(command: &Command) -> Option<(Url, Shared)> {
     let shared = match command {
         Command::Run(run) | Command::Plan(cli::Plan { run, .. }) => &run.target.shared,
         Command::Status(shared)
-        | Command::Kubeconfig(shared)
+        | Command::Kubeconfig(access::Kubeconfig { shared, .. })
+        | Command::Doctor(doctor::Args { shared, .. })
+        | Command::Reboot(cli::Reboot { shared, .. })
+        | Command::Evacuate(cli::Evacuate { shared, .. })
+        | Command::Renew(shared)
         | Command::Talosconfig(shared)
         | Command::Destroy(cli::Destroy { shared, .. })
         | Command::Inventory(shared)
@@ -56,24 +59,34 @@ pub async fn dispatch(command: Command, url: Url, shared: Shared) -> Result<Exit
         Command::Plan(args) if args.out.is_none() && args.run.report.is_none() && !args.steps => {
             return served.plan(&args).await;
         }
-        Command::Run(cli::RunArgs { force, report: None, target }) => {
-            served.apply(served.propose_source(target.source()?, &force).await?, &force).await
+        Command::Doctor(args) => {
+            return doctor::served(&served.client, &served.cluster().await?, &args).await;
+        }
+        Command::Run(args) if args.report.is_none() => {
+            served.apply(served.propose_source(&args).await?, &args.force).await
         }
         Command::Replace(cli::Replace { machines, outdated, source, force, .. }) => {
             let (cluster, machines) = (served.cluster().await?, machines.into_iter().collect());
-            let name = match source {
-                Some(path) => Some(source::name(&path, &served.shared)?),
-                None => source::find(&cluster, None, &served.shared)?,
-            };
-            let source = served.upload_if(name.as_ref().map(|name| Path::new(&name.path))).await?;
-            let goal = Goal::Replace { cluster, machines, outdated, source };
-            served.apply(served.propose(goal, &force).await?, &force).await
+            let source = served.upload_current(&cluster, source.as_deref()).await?;
+            served.carry_out(Goal::Replace { cluster, machines, outdated, source }, &force).await
         }
-        Command::Destroy(cli::Destroy { source, .. }) => {
-            let (cluster, force) = (served.cluster().await?, &Force::default());
-            let goal =
-                Goal::Destroy { cluster, source: served.upload_if(source.as_deref()).await? };
-            served.apply(served.propose(goal, force).await?, force).await
+        Command::Evacuate(cli::Evacuate { host, source, force, .. }) => {
+            let cluster = served.cluster().await?;
+            let source = served.upload_current(&cluster, source.as_deref()).await?;
+            served.carry_out(Goal::Evacuate { cluster, host, source }, &force).await
+        }
+        Command::Reboot(args) => {
+            let (cluster, names) = (served.cluster().await?, args.names.iter().cloned().collect());
+            let cli::Reboot { all, update_packages, .. } = args;
+            served.carry_out(Goal::Reboot { cluster, names, all, update_packages }, &args.force()).await
+        }
+        Command::Renew(_) => {
+            served.carry_out(Goal::Renew { cluster: served.cluster().await? }, &Force::default()).await
+        }
+        Command::Destroy(args) => {
+            let cluster = served.cluster().await?;
+            let source = served.upload_if(args.source.as_deref()).await?;
+            served.carry_out(Goal::Destroy { cluster, source }, &args.force()).await
         }
         Command::Status(_) => {
             let status = served.client.status(&served.cluster().await?).await?;
@@ -84,7 +97,9 @@ pub async fn dispatch(command: Command, url: Url, shared: Shared) -> Result<Exit
             }
         }
         Command::Trust(args) => served.trust(&args).await,
-        Command::Kubeconfig(_) => served.output(KUBECONFIG).await,
+        Command::Kubeconfig(args) => {
+            access::served_kubeconfig(&served.client, &served.cluster().await?, &args).await
+        }
         Command::Talosconfig(_) => served.output("talosconfig").await,
         Command::Output(args) => served.output(&args.name).await,
         Command::Inventory(_) => ui::json(&served.client.inventory().await?),
@@ -129,7 +144,7 @@ impl Served {
     }
 
     async fn plan(&self, args: &cli::Plan) -> Result<ExitCode> {
-        let run = self.propose_source(args.run.target.source()?, &args.run.force).await?;
+        let run = self.propose_source(&args.run).await?;
         match run.plan.as_ref().map(|plan| &plan.summary) {
             Some(summary) if self.shared.json => {
                 let mut json = json!(summary);
@@ -191,10 +206,22 @@ impl Served {
         }
     }
 
-    async fn propose(&self, goal: Goal, force: &Force) -> Result<Run> {
-        let run =
-            self.client.submit(&Submission { goal, options: force.options(&self.shared) }).await?;
+    async fn carry_out(&self, goal: Goal, force: &Force) -> Result<()> {
+        self.apply(self.propose(goal, force.options(&self.shared)).await?, force).await
+    }
+
+    async fn propose(&self, goal: Goal, options: RunOptions) -> Result<Run> {
+        let run = self.client.submit(&Submission { goal, options }).await?;
         self.follow(&run.id, None, &CancellationToken::new()).await
+    }
+
+    /// The source that is `named`, or else the default one if it describes the cluster.
+    async fn upload_current(&self, cluster: &str, named: Option<&Path>) -> Result<Option<Source>> {
+        let name = match named {
+            Some(path) => Some(source::name(path, &self.shared)?),
+            None => source::find(cluster, None, &self.shared)?,
+        };
+        self.upload_if(name.as_ref().map(|name| Path::new(&name.path))).await
     }
 
     async fn upload_if(&self, source: Option<&Path>) -> Result<Option<Source>> {
@@ -222,13 +249,14 @@ impl Served {
         }
     }
 
-    /// `source` is a plan program, a cluster file, or `run:ID` for a plan that the server has.
-    async fn propose_source(&self, source: &Path, force: &Force) -> Result<Run> {
+    /// The source is a plan program, a cluster file, or `run:ID` for a plan that the server has.
+    async fn propose_source(&self, args: &cli::RunArgs) -> Result<Run> {
+        let (source, given) = (args.target.source()?, args.options());
         let Some(id) = source.to_str().and_then(|source| source.strip_prefix("run:")) else {
-            return self.propose(self.upload(source).await?.into(), force).await;
+            return self.propose(self.upload(source).await?.into(), given).await;
         };
         self.refuse_inputs()?;
-        let (run, given) = (self.client.run(id).await?, force.options(&self.shared));
+        let run = self.client.run(id).await?;
         if given != RunOptions::default()
             && run.plan.as_ref().is_some_and(|plan| plan.options != given)
         {

@@ -1,4 +1,4 @@
-//! `state` and `recover`: backups, history, and getting back what was lost.
+//! `state` and `recover`: exports, history, and getting back what was lost.
 
 use std::io::{IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -7,29 +7,36 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use poolwright_model::failure::Doing;
 use poolwright_model::mark::LOCAL_TENANT;
-use poolwright_model::state::SecretKey;
 use poolwright_model::text::count;
-use poolwright_model::wit::SNAPSHOT;
-use poolwright_model::{Failure, Result};
-use secrecy::{ExposeSecret, SecretString};
+use poolwright_model::{Failure, Result, Secret};
+use poolwright_runner::Backup;
+use secrecy::ExposeSecret;
 use serde_json::json;
 
+use super::backup::{first_releases_snapshot, no_snapshot, open, passphrase};
 use crate::cli::{Shared, WithSource};
 use crate::environment::{self, Access, Environment};
 use crate::{source, ui};
 
-const PASSPHRASE: &str = "POOLWRIGHT_BACKUP_PASSPHRASE";
-
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write an encrypted backup; the passphrase is asked for, or is POOLWRIGHT_BACKUP_PASSPHRASE
+    /// Write the state alone, encrypted; the passphrase is asked for, or is POOLWRIGHT_BACKUP_PASSPHRASE
     Export(WithFile),
-    /// Restore a backup, never over newer state
+    /// Take in an export, or the state in a backup, never over newer state
     Import(WithFile),
     /// List the runs that held the cluster's lock
     History(Shared),
     /// Print the datastore snapshot that was taken before the last upgrade
-    Snapshot(Shared),
+    Snapshot(Snapshot),
+}
+
+#[derive(clap::Args)]
+pub struct Snapshot {
+    /// Print the one in this file from `engine backup` instead
+    #[arg(long, value_name = "FILE")]
+    backup: Option<PathBuf>,
+    #[command(flatten)]
+    shared: Shared,
 }
 
 #[derive(clap::Args)]
@@ -52,24 +59,42 @@ pub async fn run(command: Command) -> Result<()> {
             ui::note(&format!("Exported `{name}` to {}.", file.display()));
         }
         Command::Import(WithFile { file, shared }) => {
-            let backup = std::fs::read(&file).doing(format!("reading {}", file.display()))?;
-            let store = environment::store(&shared, Access::Write).await?;
-            let imported = store.import(&backup, &passphrase(false)?).await;
+            let imported = if Backup::is_at(&file)? {
+                let contents = open(&file).await?.contents.clone();
+                environment::store(&shared, Access::Write).await?.import_contents(contents).await
+            } else {
+                let export = std::fs::read(&file).doing(format!("reading {}", file.display()))?;
+                let store = environment::store(&shared, Access::Write).await?;
+                store.import(&export, &passphrase(false)?).await
+            };
             let name = imported.map_err(|failure| failure.during(file.display()))?;
             ui::note(&format!("Imported `{name}`. `engine plan` shows what has changed since."));
         }
         Command::History(shared) => history(&shared).await?,
-        Command::Snapshot(shared) => {
+        Command::Snapshot(args) => snapshot(args).await?,
+    }
+    Ok(())
+}
+
+async fn snapshot(Snapshot { backup, shared }: Snapshot) -> Result<()> {
+    let print = |piece: Secret| match std::io::stdout().is_terminal() {
+        true => Err(Failure::invalid("a snapshot is binary").help("redirect it to a file")),
+        false => ui::out(piece.expose_secret()),
+    };
+    let backup = match backup {
+        Some(file) => open(&file).await?,
+        None => {
             let (store, state) = environment::stored(&shared).await?;
-            let key = SecretKey::cluster(SNAPSHOT);
-            let snapshot = store.secret(LOCAL_TENANT, &state.cluster.owner.cluster, &key).await?;
-            let snapshot = snapshot
-                .ok_or_else(|| Failure::not_found("no upgrade has taken a snapshot yet"))?;
-            if std::io::stdout().is_terminal() {
-                return Err(Failure::invalid("a snapshot is binary").help("redirect it to a file"));
+            let owner = &state.cluster.owner;
+            if let Some(snapshot) = first_releases_snapshot(&store, owner).await? {
+                return print(snapshot);
             }
-            ui::out(snapshot.expose_secret())?;
+            store.kept_backup(owner).await?.ok_or_else(no_snapshot)?
         }
+    };
+    let snapshot = backup.snapshot().await?;
+    while let Some(piece) = snapshot.read().await? {
+        print(piece)?;
     }
     Ok(())
 }
@@ -90,24 +115,6 @@ async fn history(shared: &Shared) -> Result<()> {
         vec![format!("{:.0}", run.started), run.operation.clone(), run.holder.clone(), outcome]
     });
     ui::out(ui::table(&["STARTED", "COMMAND", "BY", "OUTCOME"], rows))
-}
-
-fn passphrase(twice: bool) -> Result<SecretString> {
-    if let Ok(passphrase) = std::env::var(PASSPHRASE) {
-        return Ok(passphrase.into());
-    }
-    let terminal = console::Term::stderr();
-    if !terminal.is_term() {
-        return Err(
-            Failure::invalid("a backup needs a passphrase").help(format!("set {PASSPHRASE}"))
-        );
-    }
-    let ask = |prompt| terminal.write_str(prompt).and_then(|()| terminal.read_secure_line());
-    let passphrase = ask("Passphrase: ").doing("reading the passphrase")?;
-    if twice && ask("Again: ").doing("reading the passphrase")? != passphrase {
-        return Err(Failure::invalid("the passphrases differ"));
-    }
-    Ok(passphrase.into())
 }
 
 pub async fn recover(args: WithSource) -> Result<()> {

@@ -1,5 +1,6 @@
 //! All that the user sees. Data goes to stdout, everything else to stderr.
 
+pub mod doctor;
 pub mod plan;
 pub mod progress;
 pub mod report;

@@ -47,7 +47,8 @@ pub fn render(summary: &Summary, stream: Stream) -> String {
             format!("{}: {} (guard `{}`)", finding.subject, finding.message, finding.guard),
         )
     });
-    let removal = summary.mass_removal.iter().map(|why| (false, format!("take care: {why}")));
+    let removal = summary.mass_removal.iter().chain(&summary.loss);
+    let removal = removal.map(|why| (false, format!("take care: {why}")));
     for (index, (deny, message)) in warnings.chain(findings).chain(removal).enumerate() {
         let label = match deny {
             true => stream.style().red().bold().apply_to("denied:"),

@@ -1,7 +1,7 @@
 //! A cluster's machines as a table, and the steps that failed.
 
 use poolwright_model::state::FailedStep;
-use poolwright_runner::Status;
+use poolwright_runner::{EarliestExpiry, Status};
 
 use super::{inline, list, table};
 
@@ -30,7 +30,20 @@ pub fn render(status: &Status) -> String {
     let failures: String = status.failures.iter().map(failure).collect();
     let unreachable = (status.unreachable.as_ref())
         .map(|why| format!("\nThe cluster cannot be reached: {}\n", inline(why)));
-    format!("{headline}\n\n{machines}{}{failures}", unreachable.unwrap_or_default())
+    let expiry = status.earliest_expiry.as_ref().map(expiry).unwrap_or_default();
+    format!("{headline}\n\n{machines}{expiry}{}{failures}", unreachable.unwrap_or_default())
+}
+
+fn expiry(EarliestExpiry { at, subject, due, lapsed, unread }: &EarliestExpiry) -> String {
+    let verb = if *lapsed { "expired" } else { "expires" };
+    let mut line = format!("The first certificate {verb} at {at} ({subject}).");
+    if *due {
+        line.push_str(" Run `engine renew`.");
+    }
+    if !unread.is_empty() {
+        line.push_str(&format!(" Not read: {}.", list(unread)));
+    }
+    format!("\n{}\n", inline(&line))
 }
 
 fn failure(FailedStep { subject, step, message, help }: &FailedStep) -> String {

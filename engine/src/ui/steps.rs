@@ -28,7 +28,19 @@ pub fn outline(plan: &Plan) -> Vec<Outlined> {
     let actions = plan.actions.iter().filter_map(|action| {
         let steps = match &action.operation {
             Operation::Unit { unit, .. } | Operation::ClusterUnit { unit, .. } => steps_of(unit),
-            Operation::FetchCredentials(units) => units.iter().flat_map(|u| steps_of(u)).collect(),
+            Operation::FetchCredentials(units) | Operation::Reset(units) => {
+                units.iter().flat_map(|unit| steps_of(unit)).collect()
+            }
+            Operation::Backup(units) => {
+                let on = |(machine, step): (&String, Shown)| Shown {
+                    title: format!("{}, if {machine} is chosen", step.title),
+                    ..step
+                };
+                let steps = units.iter().flat_map(|(machine, units)| {
+                    units.iter().flat_map(|unit| steps_of(unit)).map(move |step| (machine, step))
+                });
+                steps.map(on).collect()
+            }
             Operation::Create { boot_data: Some(text), .. } => {
                 vec![Shown {
                     title: "boot data, if the provider carries it".into(),
@@ -86,6 +98,7 @@ fn does(action: &Action) -> String {
         }
         Action::Upload(upload) => match &upload.artefact {
             Artefact::Named(name) => format!("upload the artefact `{name}` to {}", upload.path),
+            Artefact::Snapshot => format!("upload the snapshot to {}", upload.path),
             Artefact::Url(from) => {
                 format!("upload {} (sha256:{}) to {}", from.url, from.sha256, upload.path)
             }

@@ -14,5 +14,5 @@ mod waiting;
 pub use dialer::{Dialer, Stream};
 pub use fetcher::Fetcher;
 pub use fleet::Remote;
-pub use kubernetes::reduce_kubeconfig;
+pub use kubernetes::{Credentials, reduce_kubeconfig};
 pub use ssh::keys::fingerprint;

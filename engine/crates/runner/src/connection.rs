@@ -1,6 +1,6 @@
 //! A site, ready to be talked to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,13 +25,14 @@ pub struct Connection {
 pub struct Policy {
     pub grants: Grants,
     pub host_labels: BTreeMap<String, Labels>,
+    pub closed_hosts: BTreeSet<String>,
     pub guards: Vec<PluginRef>,
 }
 
 impl Policy {
     pub fn of(site: &Site) -> Self {
-        let Site { grants, host_labels, guards, .. } = site.clone();
-        Self { grants, host_labels, guards }
+        let Site { grants, host_labels, closed_hosts, guards, .. } = site.clone();
+        Self { grants, host_labels, closed_hosts, guards }
     }
 }
 

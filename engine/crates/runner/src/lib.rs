@@ -2,12 +2,15 @@
 //!
 //! They reach the crates below only through this one, which names the types that it takes.
 
+mod backup;
 mod connection;
 mod credentials;
+mod doctor;
 mod host_keys;
 mod library;
 mod look;
 mod order;
+mod restore;
 mod saved;
 mod shell;
 mod source;
@@ -31,12 +34,18 @@ use poolwright_model::state::{Journal, SecretKey, State};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result, Secret};
 use poolwright_planner::{self as planner, Guards, Refusal, Request};
+use poolwright_state::Contents;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use crate::backup::{BackupPlace, RunSnapshots};
+use crate::restore::Restoring;
+
+pub use backup::left_out;
 pub use connection::{Connection, Policy, no_artefacts};
-pub use credentials::credentials;
+pub use credentials::*;
+pub use doctor::*;
 pub use host_keys::HostKey;
 pub use library::{BuiltIns, Library, Loader, Uploads};
 pub use order::{Approval, Operator, Order, check_name, refuse_denied};
@@ -47,11 +56,13 @@ pub use poolwright_executor::Outcome;
 pub use poolwright_model::intent::Options;
 pub use poolwright_providers::PROVIDERS;
 pub use poolwright_sandbox::{Options as SandboxOptions, Sandbox};
-pub use poolwright_state::{KeySource, LEASE, Location, Store, database};
+pub use poolwright_state::{
+    Backup, BackupFile, KeySource, LEASE, Location, Store, Written, database,
+};
 pub use saved::{Instances, SavedPlan};
 pub use shell::Shell;
 pub use source::{Loaded, Origin, Source, load, problems_of};
-pub use status::{MachineState, MachineStatus, Status};
+pub use status::*;
 
 /// One tenant's access to one site and one store.
 #[derive(Clone)]
@@ -68,6 +79,15 @@ pub struct Planned {
     pub state: Option<State>,
     /// The user's secrets that differ from the stored ones.
     supplied: Vec<(String, Secret)>,
+    backup: BackupPlace,
+    /// The records and secrets that a restore was planned with, until the store holds them.
+    to_take_in: Option<Contents>,
+}
+
+impl Planned {
+    fn new(plan: Plan, state: Option<State>, supplied: Vec<(String, Secret)>) -> Self {
+        Self { plan, state, supplied, backup: BackupPlace::State, to_take_in: None }
+    }
 }
 
 impl Runner {
@@ -89,7 +109,8 @@ impl Runner {
 
     /// [`Self::propose`] for a source that is loaded already.
     pub async fn plan(&self, loaded: &Loaded, intent: &Intent) -> Result<Planned> {
-        self.plan_with(loaded, intent, None, None).await
+        let order = Order::new(loaded.cluster.name.clone(), intent.clone(), Some(loaded.clone()));
+        self.plan_order(&order, None, None).await
     }
 
     /// Makes the choices that a `saved` plan made. `begun` stands in for the record's word.
@@ -105,7 +126,17 @@ impl Runner {
             (Goal::Destroy, _) => self.plan_removal(order, own_guards, saved).await,
             (_, Some(mut loaded)) => {
                 loaded.plugins.guards.extend(own_guards);
-                self.plan_with(&loaded, &order.intent, saved, begun).await
+                let intent = &order.intent;
+                let planned = match (&intent.goal, &order.backup) {
+                    (_, BackupPlace::From(backup)) => {
+                        self.plan_restore(backup, &loaded, intent, saved).await?
+                    }
+                    (goal @ (Goal::Backup | Goal::Restore { .. }), BackupPlace::State) => {
+                        return Err(Failure::invalid(format!("`{}` needs a file", goal.command())));
+                    }
+                    _ => self.plan_with(&loaded, intent, saved, begun, None).await?,
+                };
+                Ok(Planned { backup: order.backup.clone(), ..planned })
             }
             (goal, None) => Err(Failure::invalid(format!("`{}` needs a source", goal.command()))),
         }
@@ -117,6 +148,7 @@ impl Runner {
         intent: &Intent,
         saved: Option<&SavedPlan>,
         begun: Option<Begun>,
+        restoring: Option<Restoring<'_>>,
     ) -> Result<Planned> {
         let name = &loaded.cluster.name;
         let state = self.store.load(&self.tenant, name).await?;
@@ -127,23 +159,36 @@ impl Runner {
             self.check_usable(state).await?;
         }
         let loaded = &loaded.for_state(state.as_ref());
-        let (supplied, revisions) = supplied::changed(self, loaded, state.as_ref()).await?;
+        let (readable, unreadable) = match restoring {
+            Some(_) => self.without_unreadable_secrets(loaded).await?,
+            None => (loaded.clone(), Vec::new()),
+        };
+        let (supplied, revisions) = match &state {
+            Some(state) if !intent.goal.builds() => {
+                (Vec::new(), state.cluster.secret_revisions.clone())
+            }
+            _ => supplied::changed(self, &readable, state.as_ref()).await?,
+        };
         let owner = self.owner(name, state.as_ref(), saved.map(|saved| saved.cluster_id));
         let survey = self.survey(&owner, Some(&loaded.cluster), state.as_ref()).await?;
 
-        let others = self.store.others(&self.tenant, name).await?;
+        let home = restoring.as_ref().map_or(&self.store, |restoring| restoring.home);
+        let others = home.others(&self.tenant, name).await?;
         let observation = match state.as_ref().filter(|_| !intent.options.skip_bootstrap) {
             Some(state) => self.look(state, &*survey, Some(loaded)).await,
             None => Observation::default(),
         };
         let recorded = state.as_ref().and_then(|state| state.cluster.begun.clone());
+        let recorded = recorded.filter(|begun| begun.is_continued_by(intent));
+        let rebooted = recorded.iter().flat_map(|begun| begun.rebooted.clone()).collect();
         let inputs = Inputs {
-            begun: begun.or(recorded.filter(|begun| begun.is_continued_by(intent))),
+            begun: begun.map(|begun| Begun { rebooted, ..begun }).or(recorded),
             observation,
             neighbours: others.states,
             revisions,
             allocations: saved.map(|saved| saved.allocations.clone()).unwrap_or_default(),
             intent: intent.clone(),
+            backup: restoring.map(|restoring| restoring.backup.clone()),
             ..self.inputs(loaded, owner, state, survey)
         };
         let (mut plan, state) = inputs.ask(planner::plan).await?;
@@ -151,7 +196,12 @@ impl Runner {
         plan.summary.warnings.extend(others.unreadable.iter().map(|failure| {
             format!("{failure}, so its addresses were not compared with this cluster's")
         }));
-        Ok(Planned { plan, state, supplied })
+        plan.summary.warnings.extend(unreadable.iter().map(|name| {
+            format!(
+                "the secret `{name}` cannot be read on this computer, so it keeps its stored value"
+            )
+        }));
+        Ok(Planned::new(plan, state, supplied))
     }
 
     async fn plan_removal(
@@ -168,9 +218,10 @@ impl Runner {
         let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
         let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
         let of_source = order.loaded.as_ref().map(|loaded| loaded.plugins.guards.clone());
+        let options = order.intent.options.clone();
         let work = move || {
             let explain = |refusal| source::explain(None, refusal);
-            let mut plan = planner::destroy(&state, &*survey).map_err(explain)?;
+            let mut plan = planner::destroy(&state, &*survey, &options).map_err(explain)?;
             let summary = &mut plan.summary;
             let mut guards = match of_source {
                 Some(guards) => guards,
@@ -185,7 +236,7 @@ impl Runner {
                 planner::review_destroy(&guards, &state, &*survey, inventory).map_err(explain)?;
             let stamps = guards.iter().map(|(guard, _)| PluginStamp::of(World::Guard, &**guard));
             summary.plugins.extend(stamps);
-            Ok(Planned { plan, state: Some(state), supplied: Vec::new() })
+            Ok(Planned::new(plan, Some(state), Vec::new()))
         };
         off_thread(work).await?
     }
@@ -201,11 +252,18 @@ impl Runner {
         refuse_denied(&planned.plan.summary)?;
         let Connection { provider, fleet, artefacts, .. } = &self.site;
         let (provider, fleet, artefacts) = (&**provider, &**fleet, &**artefacts);
-        let context = Context { provider, fleet, artefacts, journal, watcher, cancel };
-        let Planned { plan, state, supplied } = planned;
-        let outcome =
-            poolwright_executor::execute(&plan, state.as_ref(), supplied, context).await?;
-        if plan.record.begun.is_some() && outcome == Outcome::default() {
+        let Planned { plan, state, supplied, backup: place, to_take_in: None } = planned else {
+            return Err(Failure::state("the backup's records have not been taken in"));
+        };
+        let is_backup = matches!(place, BackupPlace::Into(..));
+        let (store, owner) = (&self.store, &plan.record.owner);
+        let snapshots = &RunSnapshots { store, journal, owner, place, writer: Default::default() };
+        let context = Context { provider, fleet, artefacts, snapshots, journal, watcher, cancel };
+        let outcome = poolwright_executor::execute(&plan, state.as_ref(), supplied, context).await;
+        snapshots.discard().await;
+        let outcome = outcome?;
+        // A backup may come between a run that was cut short and its repeat.
+        if plan.record.begun.is_some() && !is_backup && outcome == Outcome::default() {
             let mut record = self.state(&plan.record.owner.cluster).await?.cluster;
             record.begun = None;
             journal.save_cluster(&record).await?;
@@ -231,14 +289,6 @@ impl Runner {
             journal.save_machine(machine).await?;
         }
         Ok(machines.into_iter().map(|record| record.machine.name).collect())
-    }
-
-    pub async fn status(&self, cluster: &str) -> Result<Status> {
-        let state = self.state(cluster).await?;
-        let record = &state.cluster;
-        let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
-        let observation = self.look(&state, &*survey, None).await;
-        Ok(Status::observed(&state, &*survey, &observation))
     }
 
     pub async fn clusters(&self) -> Result<Vec<String>> {
@@ -271,7 +321,8 @@ impl Runner {
                     "the secrets of `{name}` are lost, and are never made anew"
                 ))
                 .help(
-                    "restore them with `engine state import`; `status` and `destroy` work without",
+                    "get them back with `engine state import` or `engine restore`; `status` and \
+                     `destroy` work without",
                 ));
             }
         }
@@ -287,7 +338,9 @@ impl Runner {
         let (no_regions, no_records) = (BTreeSet::new(), BTreeMap::new());
         let regions = state.map_or(&no_regions, |state| &state.cluster.regions);
         let records = state.map_or(&no_records, |state| &state.machines);
-        let survey = self.site.provider.survey(&Scope { owner, cluster, regions, records }).await?;
+        let abandoned = state.map_or(&[][..], |state| &state.cluster.abandoned);
+        let scope = Scope { owner, cluster, regions, records, abandoned };
+        let survey = self.site.provider.survey(&scope).await?;
 
         // On the wrong site every machine looks deleted. Our marks prove another way to the right one.
         let site = self.site.provider.site();
@@ -324,6 +377,7 @@ impl Runner {
             allocations: BTreeMap::new(),
             intent: Intent::default(),
             begun: None,
+            backup: None,
         }
     }
 }
@@ -342,6 +396,8 @@ struct Inputs {
     allocations: BTreeMap<String, planner::Allocation>,
     intent: Intent,
     begun: Option<Begun>,
+    /// The state in the backup that is to be restored.
+    backup: Option<State>,
 }
 
 impl Inputs {
@@ -362,6 +418,8 @@ impl Inputs {
                 plugins: &self.loaded.plugins,
                 grants: &self.policy.grants,
                 host_labels: &self.policy.host_labels,
+                closed_hosts: &self.policy.closed_hosts,
+                backup: self.backup.as_ref(),
                 secret_revisions: &self.revisions,
                 allocations: &self.allocations,
                 goal: &self.intent.goal,

@@ -1,18 +1,25 @@
 //! The look at the live cluster that goes with a survey of its site.
 
-use poolwright_executor::Look;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use poolwright_executor::{Look, Probes};
 use poolwright_model::cluster::PluginSource;
+use poolwright_model::machine::Machine;
 use poolwright_model::observation::{Observation, Seen};
+use poolwright_model::plugin::Flavour;
 use poolwright_model::provider::{Sighting, Survey};
 use poolwright_model::state::{ClusterRecord, MachineRecord, Phase, State};
 use poolwright_model::wit::bootstrap::Datastore;
+use poolwright_model::{Failure, FailureKind, Result};
+use poolwright_secrets::Certificate;
 
 use crate::credentials::ReadOnly;
 use crate::{Loaded, Runner, off_thread};
 
 impl Runner {
-    /// Never fails: what cannot be seen is unknown. Only with a `loaded` flavour are the
-    /// datastore's members asked for.
+    /// Never fails: what cannot be seen is unknown. With nothing `loaded`, the last run's flavour
+    /// is asked if it is still there, and the datastore's members are left out.
     pub(crate) async fn look(
         &self,
         state: &State,
@@ -24,32 +31,71 @@ impl Runner {
             return Observation::default();
         }
         let secrets = ReadOnly { store: &self.store, record };
-        let look = Look::new(state, control_planes(state, survey), &*self.site.fleet, &secrets);
-        let members = async {
-            let votes = record.blueprint.datastore == Datastore::Voting;
-            let Some(loaded) = loaded.filter(|_| votes) else { return Seen::NotAsked };
-            if !is_approved(record, loaded) {
-                return Seen::Unknown("the flavour's plugin has changed since the last run".into());
-            }
-            let (state, flavour) = (state.clone(), loaded.plugins.flavour.clone());
-            let (provider, grants) =
-                (survey.inventory().provider.clone(), self.site.policy.grants.clone());
-            let probes = move || poolwright_planner::probes(&state, &*flavour, &provider, &grants);
-            match off_thread(probes).await {
-                Ok(Ok(probes)) => look.members(&probes).await,
-                _ => Seen::Unknown("the flavour refuses the last run's document".into()),
+        let control_planes = control_planes(state, |record| survey.sighting(record));
+        let look = Look::new(state, control_planes, &*self.site.fleet, &secrets);
+        let votes = loaded.is_some() && record.blueprint.datastore == Datastore::Voting;
+        let of_machines = async {
+            match self.probes(state, loaded, Machine::is_control_plane).await {
+                Ok(probes) => {
+                    let members = async {
+                        if votes { look.seen(look.members(&probes).await) } else { Seen::NotAsked }
+                    };
+                    tokio::join!(members, look.certificates(&probes))
+                }
+                Err(failure) if votes => (look.seen(Err(failure)), Default::default()),
+                Err(_) => Default::default(),
             }
         };
-        let (nodes, members) = tokio::join!(Box::pin(look.nodes()), Box::pin(members));
-        Observation { nodes, members }
+        let (nodes, (members, certificates)) =
+            tokio::join!(Box::pin(look.nodes()), Box::pin(of_machines));
+
+        let now = Timestamp::now();
+        let first = |(name, all): (_, Vec<_>)| Some((name, Certificate::first_expiry(&all, now)?));
+        Observation {
+            kubeconfig_refused: matches!(&nodes, Err(f) if f.kind == FailureKind::Unauthorized),
+            nodes: look.seen(nodes.map(|(nodes, _)| nodes)),
+            members,
+            certificates: certificates.into_iter().filter_map(first).collect(),
+            kubeconfig: Certificate::first_expiry(&secrets.kubeconfig_certificates().await, now),
+        }
+    }
+
+    /// The reading units of the wanted machines, from the `loaded` flavour or else the last run's.
+    pub(crate) async fn probes(
+        &self,
+        state: &State,
+        loaded: Option<&Loaded>,
+        is_wanted: impl Fn(&Machine) -> bool + Send + 'static,
+    ) -> Result<Probes> {
+        let loaded = loaded.map(|l| (l.cluster.flavour.source.clone(), l.plugins.flavour.clone()));
+        let (state, loader) = (state.clone(), self.loader.clone());
+        let grants = self.site.policy.grants.clone();
+        let work = move || {
+            let record = &state.cluster;
+            let (source, flavour) = match loaded {
+                Some(loaded) => loaded,
+                None => (record.spec.flavour.source.clone(), loader.flavour(&record.spec.flavour)?),
+            };
+            if !is_approved(record, &source, &flavour) {
+                return Err(Failure::plugin("the flavour's plugin has changed since the last run"));
+            }
+            // A site's name begins with its provider's, which is thus known while the site is down.
+            let provider = record.site.split(':').next().unwrap_or_default();
+            poolwright_planner::probes(&state, &*flavour, provider, &grants, &is_wanted)
+                .map_err(|_| Failure::plugin("the flavour refuses the last run's document"))
+        };
+        off_thread(work).await?
     }
 }
 
 /// Those that may answer, the likeliest first.
-fn control_planes<'a>(state: &'a State, survey: &dyn Survey) -> Vec<&'a MachineRecord> {
+pub(crate) fn control_planes(
+    state: &State,
+    sighting: impl Fn(&MachineRecord) -> Sighting,
+) -> Vec<&MachineRecord> {
     let mut found = Vec::new();
     for record in state.machines.values().filter(|record| record.machine.is_control_plane()) {
-        let is_unseen = match survey.sighting(record) {
+        let is_unseen = match sighting(record) {
             _ if record.phase() >= Phase::Left => continue,
             Sighting::Present { running: true, .. } => false,
             Sighting::Unknown { .. } => true,
@@ -62,13 +108,13 @@ fn control_planes<'a>(state: &'a State, survey: &dyn Survey) -> Vec<&'a MachineR
     found.into_iter().map(|(_, record)| record).collect()
 }
 
-/// A flavour's `observe` steps run as root. No guard or person has seen this plan yet, so they
-/// run only if a run has used this very plugin.
-fn is_approved(record: &ClusterRecord, loaded: &Loaded) -> bool {
-    let (then, now) = (&record.spec.flavour.source, &loaded.cluster.flavour.source);
+/// A flavour's reading steps run as root. No guard or person has seen this plan yet, so they run
+/// only if a run has used this very plugin.
+fn is_approved(record: &ClusterRecord, now: &PluginSource, flavour: &Arc<dyn Flavour>) -> bool {
+    let then = &record.spec.flavour.source;
     match (now, &record.flavour_digest) {
         (PluginSource::BuiltIn(_), _) => then == now,
-        (_, Some(digest)) => digest == loaded.plugins.flavour.digest(),
+        (_, Some(digest)) => digest == flavour.digest(),
         (_, None) => then == now && *now != PluginSource::Program,
     }
 }

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::backup::BackupPlace;
 use crate::saved::{Instances, SavedPlan};
 use crate::source::{Loaded, Source};
 use crate::{Planned, Runner};
@@ -30,6 +31,7 @@ pub struct Order {
     /// The caller's own guards, which come after the site's and the document's.
     pub guards: Vec<Arc<dyn Guard>>,
     basis: Basis,
+    pub(crate) backup: BackupPlace,
 }
 
 /// What a new plan is held to.
@@ -42,6 +44,11 @@ enum Basis {
 }
 
 impl Order {
+    pub(crate) fn new(cluster: String, intent: Intent, loaded: Option<Loaded>) -> Self {
+        let (basis, backup) = (Basis::Nothing, BackupPlace::State);
+        Self { cluster, intent, loaded, guards: Vec::new(), basis, backup }
+    }
+
     /// Notes how the source was named, so that later commands can read it again.
     pub fn name_source(&mut self, name: SourceName) {
         if let Some(loaded) = &mut self.loaded {
@@ -98,7 +105,7 @@ impl Runner {
         };
         // Founding a cluster is the work of `run`, and a machine has nothing to join before that.
         if state.as_ref().is_some_and(|state| state.cluster.founding != Founding::Initialised) {
-            intent.options.skip_bootstrap |= intent.goal.needs_source();
+            intent.options.skip_bootstrap |= intent.goal.builds();
         }
         let stored = state.filter(|_| intent.goal.needs_source());
         let loaded = match source.or(stored.map(|state| Source::Stored(state.cluster.into()))) {
@@ -112,8 +119,7 @@ impl Runner {
                 return Err(Failure::invalid("neither a cluster nor a source is named"));
             }
         };
-        let cluster = cluster.to_owned();
-        Ok(Order { cluster, intent, loaded, guards: Vec::new(), basis: Basis::Nothing })
+        Ok(Order::new(cluster.to_owned(), intent, loaded))
     }
 
     /// `begun_with` has the machines that existed when an earlier attempt at it began.
@@ -132,7 +138,7 @@ impl Runner {
             None => Basis::Saved(saved.into()),
             Some(instances) => Basis::CutShort(saved.into(), instances),
         };
-        Ok(Order { cluster, intent, loaded, guards: Vec::new(), basis })
+        Ok(Order { basis, ..Order::new(cluster, intent, loaded) })
     }
 
     /// Plans, and changes nothing.
@@ -165,7 +171,8 @@ impl Runner {
         };
         let work = async {
             let approved = cancel.run_until_cancelled(self.approved_plan(order, operator));
-            let Some(planned) = approved.await.transpose()? else { return Ok(cancelled()) };
+            let Some(mut planned) = approved.await.transpose()? else { return Ok(cancelled()) };
+            self.take_in(&mut planned, &lease).await?;
             let watcher = operator.begin(&planned)?;
             let outcome = self.apply(planned, &*lease, watcher, cancel).await;
             operator.end(&outcome).await.and(outcome)

@@ -117,7 +117,8 @@ impl SavedPlan {
         let removed = self.summary.changes.iter().filter(|change| removes(change.action));
         let instance = |change: &Change| before.get_key_value(change.subject.name());
         let instances = removed.filter_map(instance).map(|(name, id)| (name.clone(), *id));
-        Begun { intent: self.intent.clone(), instances: instances.collect() }
+        let (intent, instances) = (self.intent.clone(), instances.collect());
+        Begun { intent, instances, rebooted: BTreeSet::new() }
     }
 
     /// What is left of a run that was cut short may change only what this plan did, and remove no

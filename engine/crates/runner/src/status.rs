@@ -1,13 +1,16 @@
 //! A cluster's machines as state, the site and the cluster itself show them.
 
-use poolwright_model::Labels;
-use poolwright_model::observation::{NodeSighting, Observation};
+use jiff::Timestamp;
+use poolwright_model::observation::{Expiry, NodeSighting, Observation, Urgency};
 use poolwright_model::plan::MachineView;
 use poolwright_model::provider::{Sighting, Survey};
 use poolwright_model::state::{FailedStep, Founding, MachineRecord, Phase, State};
-use poolwright_model::wit::KUBERNETES;
+use poolwright_model::wit::{KUBECONFIG, KUBERNETES};
+use poolwright_model::{Labels, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Runner;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -24,6 +27,41 @@ pub struct Status {
     /// The steps that failed in a run and have not succeeded since.
     #[serde(default)]
     pub failures: Vec<FailedStep>,
+    /// The first certificate to expire, of those that could be read.
+    #[serde(default)]
+    pub earliest_expiry: Option<EarliestExpiry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EarliestExpiry {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// A control plane, or `kubeconfig`.
+    pub subject: String,
+    /// A run would renew something now.
+    pub due: bool,
+    pub lapsed: bool,
+    /// The control planes whose certificates were not read.
+    pub unread: Vec<String>,
+}
+
+impl EarliestExpiry {
+    fn of(state: &State, observation: &Observation) -> Option<Self> {
+        let machines = observation.certificates.iter().map(|(name, expiry)| (&**name, *expiry));
+        let all: Vec<(&str, Expiry)> =
+            machines.chain(observation.kubeconfig.map(|expiry| (KUBECONFIG, expiry))).collect();
+        let (subject, first) = all.iter().min_by_key(|(_, expiry)| expiry.at)?;
+        let unread = state.machines.iter().filter(|(name, record)| {
+            record.machine.is_control_plane() && !observation.certificates.contains_key(*name)
+        });
+        Some(Self {
+            at: first.at,
+            subject: (*subject).to_owned(),
+            due: all.iter().any(|(_, expiry)| expiry.urgency != Urgency::None),
+            lapsed: first.urgency == Urgency::Lapsed,
+            unread: unread.map(|(name, _)| name.clone()).collect(),
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +106,16 @@ impl std::fmt::Display for MachineState {
     }
 }
 
+impl Runner {
+    pub async fn status(&self, cluster: &str) -> Result<Status> {
+        let state = self.state(cluster).await?;
+        let record = &state.cluster;
+        let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
+        let observation = self.look(&state, &*survey, None).await;
+        Ok(Status::observed(&state, &*survey, &observation))
+    }
+}
+
 impl Status {
     /// For when the site cannot be asked: every machine is unknown.
     pub fn recorded(state: &State) -> Self {
@@ -99,6 +147,7 @@ impl Status {
             unreachable: observation.nodes.why_unknown().map(str::to_owned),
             machines: records.into_iter().map(machine).collect(),
             failures: cluster.failures.clone(),
+            earliest_expiry: EarliestExpiry::of(state, observation),
         }
     }
 }

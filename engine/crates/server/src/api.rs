@@ -37,6 +37,28 @@ pub enum Goal {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<Source>,
     },
+    /// These machines drained and rebooted in turn.
+    Reboot {
+        cluster: String,
+        /// Machines and pools.
+        #[serde(default)]
+        names: BTreeSet<String>,
+        /// Every machine.
+        #[serde(default)]
+        all: bool,
+        #[serde(default)]
+        update_packages: bool,
+    },
+    /// Every machine moved off this host.
+    Evacuate {
+        cluster: String,
+        host: String,
+        /// What describes the machines. By default, the document of the last run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<Source>,
+    },
+    /// The certificates renewed now.
+    Renew { cluster: String },
     Destroy {
         cluster: String,
         /// Whose guards are asked. By default, those of the last run.
@@ -144,6 +166,14 @@ pub struct Approval {
 pub struct Trust {
     /// `SHA256:…`. It is refused unless the machine offers this key.
     pub fingerprint: String,
+}
+
+/// How long a short-lived kubeconfig is to last.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lifetime {
+    #[schemars(range(min = 600, max = 31_536_000))]
+    pub seconds: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -7,14 +7,14 @@ use poolwright_model::retry::{Patience, retry};
 use poolwright_model::text::sha256;
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result, Secret};
-use poolwright_runner::{HostKey, Status};
+use poolwright_runner::{Diagnosis, HostKey, Status};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::{Host, Url};
 
-use crate::api::{Approval, Events, Run, Submission, Trust};
+use crate::api::{Approval, Events, Lifetime, Run, Submission, Trust};
 
 /// How long a run is followed through a server's restart or a takeover.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -73,9 +73,17 @@ impl Client {
     }
 
     pub async fn output(&self, cluster: &str, name: &str) -> Result<Secret> {
-        let response =
-            send(self.request(Method::GET, &["clusters", cluster, "outputs", name])).await?;
-        Ok(response.bytes().await.doing("reading the server's answer")?.to_vec().into())
+        secret(self.request(Method::GET, &["clusters", cluster, "outputs", name])).await
+    }
+
+    pub async fn short_lived_kubeconfig(&self, cluster: &str, ttl: Duration) -> Result<Secret> {
+        let request = self.request(Method::POST, &["clusters", cluster, "kubeconfigs"]);
+        secret(request.json(&Lifetime { seconds: ttl.as_secs() })).await
+    }
+
+    pub async fn doctor(&self, cluster: &str, machine: Option<&str>) -> Result<Diagnosis> {
+        let path: Vec<_> = ["clusters", cluster, "diagnosis"].into_iter().chain(machine).collect();
+        read(self.request(Method::GET, &path)).await
     }
 
     pub async fn host_key(&self, cluster: &str, machine: &str) -> Result<HostKey> {
@@ -135,6 +143,10 @@ async fn send(request: RequestBuilder) -> Result<Response> {
 
 async fn read<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
     send(request).await?.json().await.doing("reading the server's answer")
+}
+
+async fn secret(request: RequestBuilder) -> Result<Secret> {
+    Ok(send(request).await?.bytes().await.doing("reading the server's answer")?.to_vec().into())
 }
 
 /// For requests that are safe to repeat.

@@ -105,6 +105,13 @@ impl Task<'_> {
             Goal::Replace { cluster, machines, outdated, source } => {
                 (intent::Goal::Replace { machines, outdated }, Some(cluster), source)
             }
+            Goal::Reboot { cluster, names, all, update_packages } => {
+                (intent::Goal::Reboot { names, all, update_packages }, Some(cluster), None)
+            }
+            Goal::Evacuate { cluster, host, source } => {
+                (intent::Goal::Evacuate { host }, Some(cluster), source)
+            }
+            Goal::Renew { cluster } => (intent::Goal::Renew, Some(cluster), None),
             Goal::Destroy { cluster, source } => (intent::Goal::Destroy, Some(cluster), source),
         };
         let source = match (source, &cluster) {

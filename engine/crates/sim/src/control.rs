@@ -5,6 +5,7 @@
 use ipnet::IpNet;
 use poolwright_model::stored::Stored;
 use poolwright_model::wit::steps::KubernetesObject;
+use uuid::Uuid;
 
 use crate::faults::Tally;
 use crate::pve::{CloneOrder, Drive, Statistics, is_drive};
@@ -12,16 +13,16 @@ use crate::site::{Capacity, GIB, Host, Storage};
 use crate::vm::Author;
 use crate::volumes::storage_of;
 use crate::world::World;
-use crate::{Faults, Limits, Node, Request, Sim, Step, Violation, Vm, Volume};
+use crate::{Age, Faults, Limits, Node, Request, Sim, Step, Violation, Vm, Volume};
 
 /// The VMID under which the Proxmox CSI driver keeps its disks.
 const CSI_OWNER: u32 = 9999;
 
-fn existing(world: &mut World, vmid: u32) -> &mut Vm {
+pub(crate) fn existing(world: &mut World, vmid: u32) -> &mut Vm {
     world.vms.get_mut(&vmid).unwrap_or_else(|| panic!("there is no VM {vmid}"))
 }
 
-fn host_mut<'a>(world: &'a mut World, name: &str) -> &'a mut Host {
+pub(crate) fn host_mut<'a>(world: &'a mut World, name: &str) -> &'a mut Host {
     world.hosts.get_mut(name).unwrap_or_else(|| panic!("there is no host {name}"))
 }
 
@@ -32,6 +33,8 @@ impl Sim {
         self.shared.stalled.send_replace(false);
         self.shared.with(|world| {
             world.faults = faults;
+            world.apply_host_faults();
+            world.apply_certificate_faults();
             world.tally = Tally::default();
             world.statistics = Statistics::gather(world);
         });
@@ -74,6 +77,19 @@ impl Sim {
 
     pub fn expire_tickets(&self) {
         self.shared.with(|world| world.access.expire_tickets());
+    }
+
+    /// Like [`Faults::certificates`], but also for those that have been renewed.
+    pub fn age_certificates(&self, age: Age) {
+        self.for_each_cluster(|world, cluster| world.age_certificates(cluster, age));
+    }
+
+    fn for_each_cluster(&self, change: impl Fn(&mut World, Uuid)) {
+        self.shared.with(|world| {
+            for cluster in world.clusters.keys().copied().collect::<Vec<_>>() {
+                change(world, cluster);
+            }
+        });
     }
 }
 
@@ -127,7 +143,16 @@ impl Sim {
 
     /// The Nodes of every cluster.
     pub fn nodes(&self) -> Vec<Node> {
+        self.for_each_cluster(World::register_booted);
         self.shared.with(|world| world.nodes.values().map(|n| world.with_readiness(n)).collect())
+    }
+
+    /// The control planes that the endpoint sends no requests. A run that succeeds leaves none.
+    pub fn withdrawn(&self) -> Vec<String> {
+        self.shared.with(|world| {
+            let guests = world.clusters.values().flat_map(|cluster| &cluster.withdrawn);
+            guests.filter_map(|guest| Some(world.guests.get(guest)?.machine.clone())).collect()
+        })
     }
 
     /// The control planes that belong to a cluster, by name.
@@ -316,6 +341,16 @@ impl Sim {
         self.shared.with(|world| {
             let key = world.nodes.keys().find(|(_, node)| node == name).cloned();
             world.nodes.remove(&key.expect("a Node that exists"));
+        });
+    }
+
+    /// As `kubectl delete` does, to every applied object of this name.
+    pub fn delete_object(&self, name: &str) {
+        self.shared.with(|world| {
+            let named = world.objects.keys().filter(|(_, key)| key.ends_with(&format!("/{name}")));
+            let keys = Vec::from_iter(named.cloned());
+            assert!(!keys.is_empty(), "there is no object {name}");
+            keys.iter().for_each(|key| drop(world.objects.remove(key)));
         });
     }
 

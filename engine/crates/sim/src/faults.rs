@@ -1,5 +1,7 @@
 //! How slow and how unreliable the site is.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// A fault profile. By default everything is instant and nothing fails.
@@ -8,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Faults {
     /// How long a task that copies disks holds its storage's lock.
     pub clone_ms: u64,
+    /// How long a migration copies. It then holds its lock for a quarter as long on the target.
+    pub migrate_ms: u64,
     /// From power-on until the guest and its agent answer.
     pub boot_ms: u64,
     /// From a task's acceptance until its work begins.
@@ -18,6 +22,10 @@ pub struct Faults {
     pub config_lock_wait_ms: u64,
     /// How long `/cluster/resources` keeps old names, power states and sizes.
     pub stats_ms: u64,
+    /// The hosts that lose their power. They stay off in later runs.
+    pub switch_off: Vec<String>,
+    /// The hosts that get it back.
+    pub switch_on: Vec<String>,
     /// Guests ignore requests to shut down.
     pub ignore_shutdown: bool,
     /// No guest runs the QEMU agent.
@@ -28,24 +36,71 @@ pub struct Faults {
     pub botched_steps: Vec<String>,
     /// The Nodes that run a pod whose disruption budget allows no eviction.
     pub blocked_drains: Vec<String>,
+    /// A control plane is down while its configuration contains one of these.
+    pub bad_flags: Vec<String>,
+    /// Snapshots are padded to this many bytes.
+    pub snapshot_size: u64,
+    /// How many days of its year a certificate has left when it is issued.
+    pub certificate_days: u16,
+    /// What becomes of the control planes' certificates that exist, until they are renewed.
+    pub certificates: Option<Age>,
+    /// The API answers the kubeconfigs that exist with a 401.
+    pub refused_kubeconfig: bool,
+    /// The machines whose disk has no room left.
+    pub full_disks: Vec<String>,
+    /// How many seconds a machine's clock is ahead, or behind if negative.
+    pub wrong_clocks: BTreeMap<String, i64>,
+    /// A `diagnose` step fails and prints the value if `MACHINE TITLE` contains the key.
+    pub failing_checks: BTreeMap<String, String>,
+    /// The Nodes that are not Ready though their machine answers.
+    pub stopped_kubelets: Vec<String>,
+    /// The machines on which all of the pool's files have been edited by hand.
+    pub edited_files: Vec<String>,
+    /// The names of the objects that never roll out.
+    pub stuck_rollouts: Vec<String>,
+    /// The addresses or host names at which the API does not answer.
+    pub silent_addresses: Vec<String>,
     pub injections: Vec<Injection>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Age {
+    Due,
+    /// Kubeconfigs lapse with them.
+    Lapsed,
 }
 
 impl Default for Faults {
     fn default() -> Self {
         Self {
             clone_ms: 0,
+            migrate_ms: 0,
             boot_ms: 0,
             task_ms: 0,
             latency_ms: 0,
             storage_lock_wait_ms: 10_000,
             config_lock_wait_ms: 10_000,
             stats_ms: 0,
+            switch_off: Vec::new(),
+            switch_on: Vec::new(),
             ignore_shutdown: false,
             no_agent: false,
             failing_steps: Vec::new(),
             botched_steps: Vec::new(),
             blocked_drains: Vec::new(),
+            bad_flags: Vec::new(),
+            snapshot_size: 0,
+            certificate_days: 365,
+            certificates: None,
+            refused_kubeconfig: false,
+            full_disks: Vec::new(),
+            wrong_clocks: BTreeMap::new(),
+            failing_checks: BTreeMap::new(),
+            stopped_kubelets: Vec::new(),
+            edited_files: Vec::new(),
+            stuck_rollouts: Vec::new(),
+            silent_addresses: Vec::new(),
             injections: Vec::new(),
         }
     }

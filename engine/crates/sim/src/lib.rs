@@ -7,6 +7,7 @@ mod artefacts;
 mod control;
 mod faults;
 mod guests;
+mod hosts;
 mod pve;
 mod site;
 mod store;
@@ -28,7 +29,7 @@ use poolwright_proxmox::{ProxmoxCredentials, ProxmoxSite, Trust};
 use tokio::net::TcpListener;
 use url::Url;
 
-pub use faults::{Effect, Faults, Injection};
+pub use faults::{Age, Effect, Faults, Injection};
 pub use guests::{Limits, Node, Step, Violation};
 pub use ipnet::IpNet;
 pub use pve::Request;

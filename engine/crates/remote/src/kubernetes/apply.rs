@@ -70,6 +70,24 @@ pub(super) async fn delete(api: &Api, object: &KubernetesObject) -> Result<bool>
     gone.await.map_err(|refusal: Refusal| refusal.during(format!("deleting {}", name_of(&object))))
 }
 
+pub(super) async fn missing(
+    api: &Api,
+    objects: &[KubernetesObject],
+) -> Result<Vec<KubernetesObject>> {
+    let mut kinds = Kinds { api, known: HashMap::new() };
+    let mut missing = Vec::new();
+    for object in objects {
+        let found = match kinds.locate(&mut object.clone()).await? {
+            Some(collection) => api.get(&collection, &object.name).await,
+            None => Ok(None),
+        };
+        if found.map_err(|r| r.during(format!("reading {}", name_of(object))))?.is_none() {
+            missing.push(object.clone());
+        }
+    }
+    Ok(missing)
+}
+
 async fn put(api: &Api, collection: &Request, name: &str, body: &Value) -> Result<Value, Refusal> {
     let parameters = PatchParams::apply(FIELD_MANAGER).force();
     api.send(collection.patch(name, &parameters, &Patch::Apply(body))).await

@@ -15,10 +15,10 @@ use serde_json::Value;
 use super::yaml;
 
 /// In PEM.
-pub(crate) struct Credentials {
-    authority: Vec<u8>,
-    certificate: Vec<u8>,
-    key: Secret,
+pub struct Credentials {
+    pub authority: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Secret,
 }
 
 const READING: &str = "reading the cluster's kubeconfig";
@@ -35,7 +35,7 @@ impl Credentials {
         Ok(credentials)
     }
 
-    fn extract(kubeconfig: &Secret) -> Result<Self> {
+    pub fn extract(kubeconfig: &Secret) -> Result<Self> {
         let documents = yaml::documents(kubeconfig).map_err(|failure| failure.during(READING))?;
         let config = documents.first().unwrap_or(&Value::Null);
         let context = entry(config, "context", &config["current-context"]);
@@ -55,7 +55,7 @@ impl Credentials {
         })
     }
 
-    pub(crate) fn kubeconfig(&self, cluster: &str, server: &str) -> Secret {
+    pub fn kubeconfig(&self, cluster: &str, server: &str) -> Secret {
         let [name, admin, server] =
             [cluster.to_owned(), format!("{cluster}-admin"), format!("https://{server}")]
                 .map(Value::String);

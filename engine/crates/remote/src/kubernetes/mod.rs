@@ -5,12 +5,14 @@ mod credentials;
 mod drain;
 mod nodes;
 mod rollout;
+mod signing;
 mod transport;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use kube::core::{Request, Status, request};
@@ -23,8 +25,7 @@ use poolwright_model::{Failure, Result, Secret};
 use serde_json::Value;
 
 use crate::dialer::Dialer;
-pub(crate) use credentials::Credentials;
-pub use credentials::reduce_kubeconfig;
+pub use credentials::{Credentials, reduce_kubeconfig};
 use transport::Transport;
 
 pub(crate) struct Api {
@@ -115,7 +116,10 @@ impl Refusal {
         let transient = matches!(status.code, 409 | 429 | 500..) || roles_unread;
         let message: String = status.message.chars().take(2000).collect();
         let message = format!("{doing}: {} (HTTP {})", printable(&message), status.code);
-        Failure { transient, ..Failure::cluster(message) }
+        match status.code {
+            401 => Failure::unauthorized(message),
+            _ => Failure { transient, ..Failure::cluster(message) },
+        }
     }
 }
 
@@ -160,5 +164,13 @@ impl Kubernetes for Api {
 
     async fn delete(&self, object: &KubernetesObject) -> Result<bool> {
         apply::delete(self, object).await
+    }
+
+    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
+        apply::missing(self, objects).await
+    }
+
+    async fn sign(&self, request: &str, lifetime: Duration) -> Result<String> {
+        signing::sign(self, request, lifetime).await
     }
 }

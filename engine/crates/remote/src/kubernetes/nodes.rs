@@ -16,6 +16,8 @@ use super::{Api, Refusal, condition, found, items, text};
 
 const LONGEST_TEXT: usize = 500;
 
+const PRESSURES: [&str; 3] = ["DiskPressure", "MemoryPressure", "PIDPressure"];
+
 const CORDON_MARK: &str = "poolwright/cordoned";
 
 fn nodes() -> Request {
@@ -48,9 +50,11 @@ fn status_of(node: &Value) -> NodeStatus {
     // A kubelet writes these, and they end up in plans.
     let words = |value: &Value| printable(text(value)).chars().take(LONGEST_TEXT).collect();
     let cordoned = node["spec"]["unschedulable"] == true;
+    let pressures = PRESSURES.into_iter().filter(|kind| condition(node, kind)["status"] == "True");
     NodeStatus {
         ready: ready["status"] == "True",
         message: words(&ready["message"]),
+        pressures: pressures.map(str::to_owned).collect(),
         schedulable: !cordoned,
         cordoned_by_engine: cordoned && node["metadata"]["annotations"][CORDON_MARK].is_string(),
         kubelet_version: words(&info["kubeletVersion"]),

@@ -10,8 +10,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use poolwright_model::failure::Doing;
-use poolwright_model::{Failure, Result};
-use rustls::CertificateError::{BadSignature, UnknownIssuer};
+use poolwright_model::{Failure, FailureKind, Result};
+use rustls::AlertDescription;
+use rustls::CertificateError::{BadSignature, ExpiredContext, NotValidYetContext, UnknownIssuer};
 use rustls::pki_types::ServerName;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
@@ -80,7 +81,7 @@ impl Transport {
                 }
                 Err(failure) => {
                     server.sender.lock().await.take();
-                    failures.push(failure);
+                    failures.push(as_refusal(failure));
                 }
             }
         }
@@ -125,6 +126,15 @@ impl Transport {
             match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature)) => failure
                     .help("another cluster, or a proxy that ends TLS, answers at this address"),
+                // rustls says for how many seconds, which would make each plan differ from the last.
+                Some(rustls::Error::InvalidCertificate(ExpiredContext { .. })) => {
+                    Failure::unreachable(format!("{doing}: its certificate has expired"))
+                        .help("`engine renew` renews it")
+                }
+                Some(rustls::Error::InvalidCertificate(NotValidYetContext { .. })) => {
+                    Failure::unreachable(format!("{doing}: its certificate is not valid yet"))
+                        .help("its clock or this computer's is wrong")
+                }
                 _ => failure.unanswered(),
             }
         })?;
@@ -139,14 +149,25 @@ impl Transport {
     }
 }
 
+/// A server that checks client certificates in the handshake sends an alert in place of a 401. In
+/// TLS 1.3 it comes with the first read, and HTTP/2 passes on only its words.
+fn as_refusal(failure: Failure) -> Failure {
+    let alert = rustls::Error::AlertReceived(AlertDescription::CertificateExpired).to_string();
+    match failure.message.contains(&alert) {
+        true => Failure::unauthorized(failure.message),
+        false => failure,
+    }
+}
+
 /// A server that has just started refuses everything until it has read the roles.
 fn may_be_starting(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::FORBIDDEN
 }
 
 fn none_answered(mut failures: Vec<Failure>) -> Failure {
-    if failures.len() == 1 {
-        return failures.remove(0);
+    let refusal = failures.iter().position(|failure| failure.kind == FailureKind::Unauthorized);
+    if let Some(index) = refusal.or((failures.len() == 1).then_some(0)) {
+        return failures.remove(index);
     }
     let reasons: Vec<&str> = failures.iter().map(|failure| failure.message.as_str()).collect();
     let failure =

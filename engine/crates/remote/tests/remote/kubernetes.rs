@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use poolwright_model::FailureKind;
 use poolwright_model::fleet::{Drain, Fleet};
 use poolwright_model::provider::Report;
 use serde_json::{Value, json};
@@ -183,4 +184,30 @@ async fn a_rejected_secret_is_not_quoted() {
     let failure = client.apply(&manifest, None).await.unwrap_err();
     assert!(failure.message.starts_with("applying Secret default/a"), "{failure}");
     assert!(!format!("{failure:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_401_is_told_from_other_refusals() {
+    let cluster = Cluster::new();
+    for (code, kind) in [(401, FailureKind::Unauthorized), (403, FailureKind::Cluster)] {
+        let server = cluster.serve(move |_| refusal(code, "no")).await;
+        assert_eq!(cluster.client(&[server]).await.nodes().await.unwrap_err().kind, kind);
+    }
+}
+
+#[tokio::test]
+async fn a_signing_request_is_approved_and_then_deleted_whether_or_not_it_is_signed() {
+    let failed = json!({ "conditions": [{ "type": "Failed", "status": "True", "message": "no" }] });
+    let signed = json!({ "certificate": "UEVN" });
+    for (status, expected) in [(signed, Some("PEM")), (failed, None)] {
+        let cluster = Cluster::new();
+        let server = cluster.serve(move |_| (200, json!({ "status": status }))).await;
+        let issued =
+            cluster.client(&[server]).await.sign("request", Duration::from_secs(600)).await;
+        assert_eq!(issued.ok().as_deref(), expected);
+        let asked = cluster.asked();
+        let methods = Vec::from_iter(asked.iter().filter_map(|line| line.split(' ').next()));
+        assert_eq!(methods, ["POST", "PATCH", "GET", "DELETE"]);
+        assert!(asked[1].ends_with("/approval"), "{asked:?}");
+    }
 }

@@ -1,21 +1,22 @@
 //! One function for each route.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use poolwright_model::state;
 use poolwright_model::text::sha256;
 use poolwright_model::wit::common::Inventory;
-use poolwright_runner::{HostKey, Status, is_dns_label};
+use poolwright_model::{FailureKind, state};
+use poolwright_runner::{Diagnosis, HostKey, Status, check_ttl, is_dns_label};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::Server;
-use crate::api::{Approval, Component, Events, Goal, Run, Source, Submission, Trust};
+use crate::api::{Approval, Component, Events, Goal, Lifetime, Run, Source, Submission, Trust};
 use crate::error::{Answer, Error};
 use crate::records::Caller;
 
@@ -86,6 +87,48 @@ pub async fn status(server: On, caller: By, Path(cluster): Path<String>) -> Answ
     status.map(Json).map_err(|failure| Error(StatusCode::BAD_GATEWAY, failure))
 }
 
+pub async fn diagnosis(
+    server: On,
+    caller: By,
+    Path(cluster): Path<String>,
+) -> Answer<Json<Diagnosis>> {
+    stored(&server, &caller, &cluster).await?;
+    let runner = server.runner(&caller.actor.tenant, &caller.tenant)?;
+    Ok(Json(runner.doctor(&cluster, None).await?))
+}
+
+pub async fn diagnosis_of_machine(
+    server: On,
+    caller: By,
+    Path((cluster, machine)): Path<(String, String)>,
+) -> Answer<Json<Diagnosis>> {
+    stored(&server, &caller, &cluster).await?;
+    let runner = server.runner(&caller.actor.tenant, &caller.tenant)?;
+    let diagnosis = runner.doctor(&cluster, Some(&machine)).await.map_err(|f| match f.kind {
+        FailureKind::NotFound => Error(StatusCode::NOT_FOUND, f),
+        _ => f.into(),
+    })?;
+    server.records.audit(&caller.actor, "read-logs", &format!("{cluster} {machine}")).await?;
+    Ok(Json(diagnosis))
+}
+
+pub async fn kubeconfig(
+    server: On,
+    caller: By,
+    Path(cluster): Path<String>,
+    lifetime: Json<Lifetime>,
+) -> Answer<Vec<u8>> {
+    stored(&server, &caller, &cluster).await?;
+    let ttl = Duration::from_secs(lifetime.seconds);
+    check_ttl(ttl).map_err(|failure| Error(StatusCode::UNPROCESSABLE_ENTITY, failure))?;
+    let runner = server.runner(&caller.actor.tenant, &caller.tenant)?;
+    let kubeconfig = runner.short_lived_kubeconfig(&cluster, ttl).await;
+    let kubeconfig = kubeconfig.map_err(|failure| Error(StatusCode::CONFLICT, failure))?;
+    let detail = format!("{cluster} {} s", lifetime.seconds);
+    server.records.audit(&caller.actor, "issue-kubeconfig", &detail).await?;
+    Ok(kubeconfig.expose_secret().to_vec())
+}
+
 pub async fn output(
     server: On,
     caller: By,
@@ -137,7 +180,13 @@ pub async fn submit(
     Json(submission): Json<Submission>,
 ) -> Answer<Json<Run>> {
     let program = match &submission.goal {
-        Goal::Replace { cluster, source, .. } | Goal::Destroy { cluster, source } => {
+        Goal::Reboot { cluster, .. } | Goal::Renew { cluster } => {
+            stored(&server, &caller, cluster).await?;
+            None
+        }
+        Goal::Replace { cluster, source, .. }
+        | Goal::Evacuate { cluster, source, .. }
+        | Goal::Destroy { cluster, source } => {
             stored(&server, &caller, cluster).await?;
             if let Some(Source::Program(program)) = source { Some(program) } else { None }
         }

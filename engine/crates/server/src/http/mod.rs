@@ -13,14 +13,14 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 use axum::{Json, Router};
-use poolwright_runner::{HostKey, Status};
+use poolwright_runner::{Diagnosis, HostKey, Status};
 use serde_json::{Map, Value};
 
 pub use self::gate::Traffic;
 use self::handlers as to;
 use self::openapi::{Body, json};
 use crate::Server;
-use crate::api::{Approval, Component, Events, Run, Submission, Trust};
+use crate::api::{Approval, Component, Events, Lifetime, Run, Submission, Trust};
 use crate::error::Error;
 use crate::tenant::Role::{self, Apply, Plan, View};
 
@@ -64,6 +64,13 @@ fn routes() -> Vec<Route> {
             (Empty, json::<Vec<String>>()), to::clusters),
         route((M::GET, "/v1/clusters/{cluster}"), View, "A cluster's machines",
             (Empty, json::<Status>()), to::status),
+        route((M::GET, "/v1/clusters/{cluster}/diagnosis"), View, "What is wrong with a cluster",
+            (Empty, json::<Diagnosis>()), to::diagnosis),
+        route((M::GET, "/v1/clusters/{cluster}/diagnosis/{machine}"), Apply,
+            "What is wrong with a machine, with its logs",
+            (Empty, json::<Diagnosis>()), to::diagnosis_of_machine),
+        route((M::POST, "/v1/clusters/{cluster}/kubeconfigs"), Apply,
+            "Issue a short-lived kubeconfig", (json::<Lifetime>(), Bytes), to::kubeconfig),
         route((M::GET, "/v1/clusters/{cluster}/outputs/{output}"), Apply,
             "The kubeconfig, or another output of the flavour", (Empty, Bytes), to::output),
         route((M::GET, "/v1/clusters/{cluster}/host-keys/{machine}"), Apply,

@@ -1,6 +1,6 @@
 //! Who belongs to a cluster, and the rules that the engine must keep while it changes that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::fleet::Purpose;
 use poolwright_model::state::NodeMetadata;
@@ -8,6 +8,8 @@ use poolwright_model::wit::bootstrap::Datastore;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::restore::Adrift;
+use crate::faults::Age;
 use crate::vm::Author;
 use crate::world::World;
 
@@ -15,6 +17,7 @@ use crate::world::World;
 pub(super) type Complaint = String;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct ClusterModel {
     /// The guest that initialised it.
     pub founder: Option<u64>,
@@ -27,18 +30,28 @@ pub(crate) struct ClusterModel {
     pub changing: Option<String>,
     /// Guests that were configured before there was a cluster to join.
     pub waiting: Vec<JoiningNode>,
+    /// Its founder started around data that existed.
+    pub refounded: bool,
+    /// By guest.
+    pub adrift: BTreeMap<u64, Adrift>,
+    /// The guests that the endpoint sends no requests.
+    pub withdrawn: BTreeSet<u64>,
+    /// What was last done to its certificates from outside.
+    pub aged: Option<Age>,
+    /// The API refuses kubeconfigs with a lower serial.
+    pub oldest_kubeconfig: Option<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JoiningNode {
-    guest: u64,
-    name: String,
-    control_plane: bool,
-    version: String,
+    pub guest: u64,
+    pub name: String,
+    pub control_plane: bool,
+    pub version: String,
 }
 
 impl JoiningNode {
-    fn new(guest: u64, purpose: &Purpose) -> Self {
+    pub fn new(guest: u64, purpose: &Purpose) -> Self {
         let (name, version) = (purpose.subject.clone(), purpose.kubernetes_version.clone());
         Self { guest, name, control_plane: purpose.control_plane, version }
     }
@@ -59,12 +72,21 @@ pub struct Node {
     pub metadata: NodeMetadata,
     /// Its machine failed by itself, or has not been seen Ready, so it has no pods to save.
     pub(crate) idle: bool,
+    /// No kubelet has reported for it since the control planes started afresh.
+    #[serde(default)]
+    pub(crate) out_of_touch: bool,
 }
 
 /// A broken promise. Each names a machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Violation {
     InitialisedAgain(String),
+    /// It began an empty cluster in place of one that had data.
+    Emptied(String),
+    /// This control plane still ran, and had not been reset, when a snapshot was loaded.
+    RestoredBesideOld(String),
+    /// The engine withdrew it when the endpoint had no other.
+    AllWithdrawn(String),
     /// The engine took this member away when the others could not do without it.
     QuorumLost(String),
     ChangedTogether(String, String),
@@ -83,9 +105,18 @@ impl World {
         self.violations.insert(serial, violation);
     }
 
+    fn is_healthy(&self, member: u64) -> bool {
+        self.is_serving(member) && !self.has_lapsed(member) && !self.has_bad_flag(member)
+    }
+
+    pub(super) fn serving_members(&self, id: Uuid) -> Vec<String> {
+        let members = self.clusters.get(&id).into_iter().flat_map(|cluster| &cluster.members);
+        members.filter(|(_, guest)| self.is_serving(**guest)).map(|(n, _)| n.clone()).collect()
+    }
+
     /// Whether the API would answer if the guest `without` were down.
     fn would_answer(&self, cluster: &ClusterModel, without: Option<u64>) -> bool {
-        let up = cluster.members.values().filter(|&&g| Some(g) != without && self.is_serving(g));
+        let up = cluster.members.values().filter(|&&g| Some(g) != without && self.is_healthy(g));
         if cluster.voting { 2 * up.count() > cluster.members.len() } else { up.count() > 0 }
     }
 
@@ -99,11 +130,23 @@ impl World {
     }
 
     pub fn with_readiness(&self, node: &Node) -> Node {
-        Node { ready: self.is_serving(node.serial), ..node.clone() }
+        Node { ready: self.is_ready(node), ..node.clone() }
+    }
+
+    pub(super) fn is_ready(&self, node: &Node) -> bool {
+        !node.out_of_touch
+            && self.is_serving(node.serial)
+            && !self.faults.stopped_kubelets.contains(&node.name)
     }
 
     pub(super) fn initialise(&mut self, guest: u64, purpose: &Purpose) {
+        if self.refound(guest, purpose) {
+            return;
+        }
         let before = self.clusters.get(&purpose.cluster).cloned().unwrap_or_default();
+        if before.established && self.serving_members(purpose.cluster).is_empty() {
+            return self.violate(Violation::Emptied(purpose.subject.clone()));
+        }
         let rival = before.founder.is_some_and(|f| f != guest && self.guests.contains_key(&f));
         if before.established || rival {
             return self.violate(Violation::InitialisedAgain(purpose.subject.clone()));
@@ -112,20 +155,33 @@ impl World {
             self.nodes.remove(&(purpose.cluster, name));
         }
         let voting = purpose.datastore == Datastore::Voting;
-        let founded = ClusterModel { founder: Some(guest), voting, ..ClusterModel::default() };
+        let (founder, waiting) = (Some(guest), before.waiting);
+        let founded = ClusterModel { founder, voting, waiting, ..ClusterModel::default() };
         self.clusters.insert(purpose.cluster, founded);
+        self.admit_founder(guest, purpose);
+    }
+
+    /// Admits it, and all that have waited for it.
+    pub(super) fn admit_founder(&mut self, guest: u64, purpose: &Purpose) {
         self.admit(purpose.cluster, JoiningNode::new(guest, purpose));
-        for joining in before.waiting.into_iter().filter(|joining| joining.guest != guest) {
+        let waiting = std::mem::take(&mut self.clusters.get_or_default(purpose.cluster).waiting);
+        for joining in waiting.into_iter().filter(|joining| joining.guest != guest) {
             self.admit(purpose.cluster, joining);
         }
     }
 
-    fn admit(&mut self, id: Uuid, joining: JoiningNode) {
+    pub(super) fn admit(&mut self, id: Uuid, joining: JoiningNode) {
         let JoiningNode { guest, name, control_plane, version } = joining;
+        let expiry = self.new_expiry();
         let Some(state) = self.guests.get_mut(&guest) else { return };
         (state.cluster, state.left) = (Some(id), false);
         if control_plane {
+            state.expiry = (!state.configured).then_some(expiry);
             self.clusters.get_or_default(id).members.insert(name.clone(), guest);
+        }
+        if let Some(node) = self.nodes.get_mut(&(id, name.clone())).filter(|n| n.out_of_touch) {
+            (node.serial, node.kubelet_version, node.out_of_touch) = (guest, version, false);
+            return;
         }
         let node = Node {
             name: name.clone(),
@@ -137,6 +193,7 @@ impl World {
             kubelet_version: version,
             metadata: NodeMetadata::default(),
             idle: true,
+            out_of_touch: false,
         };
         self.nodes.insert((id, name), node);
     }
@@ -150,8 +207,14 @@ impl World {
     pub(super) fn join(&mut self, guest: u64, purpose: &Purpose) -> Result<(), Complaint> {
         let (id, name) = (purpose.cluster, &purpose.subject);
         self.need_api(id)?;
+        if self.guests.get(&guest).is_some_and(|guest| guest.has_old_data) {
+            return Err("it still has the data of the cluster from before the restore".to_owned());
+        }
         let member = self.clusters.get(&id).and_then(|cluster| cluster.members.get(name)).copied();
-        let node = self.nodes.get(&(id, name.clone())).map(|node| node.serial);
+        // Talos's kubelet takes over a restored Node. The others need it cleared away.
+        let takes_over = self.guests.get(&guest).is_some_and(|guest| guest.configured);
+        let node = self.nodes.get(&(id, name.clone()));
+        let node = node.filter(|node| !(takes_over && node.out_of_touch)).map(|node| node.serial);
         if member.into_iter().chain(node).any(|holder| holder != guest) {
             self.violate(Violation::JoinedOverPredecessor(name.clone()));
             return Err(format!("an earlier machine named {name} is still in the cluster"));
@@ -170,11 +233,30 @@ impl World {
         if self.clusters.get(&purpose.cluster).is_some_and(|cluster| cluster.founder.is_some()) {
             return self.join(guest, purpose);
         }
-        self.clusters
-            .get_or_default(purpose.cluster)
-            .waiting
-            .push(JoiningNode::new(guest, purpose));
+        self.await_founder(guest, purpose);
         Ok(())
+    }
+
+    pub(super) fn await_founder(&mut self, guest: u64, purpose: &Purpose) {
+        let waiting = &mut self.clusters.get_or_default(purpose.cluster).waiting;
+        waiting.retain(|joining| joining.guest != guest);
+        waiting.push(JoiningNode::new(guest, purpose));
+    }
+
+    pub(super) fn withdraw(&mut self, guest: u64, purpose: &Purpose) {
+        let (id, name) = (purpose.cluster, &purpose.subject);
+        self.disturb(id, name);
+        let cluster = self.clusters.get_or_default(id);
+        let is_new = cluster.withdrawn.insert(guest);
+        let mut left = cluster.members.clone();
+        left.retain(|_, member| !cluster.withdrawn.contains(member));
+        if is_new && self.is_healthy(guest) && !left.values().any(|other| self.is_healthy(*other)) {
+            self.violate(Violation::AllWithdrawn(name.clone()));
+        }
+    }
+
+    pub(super) fn resume(&mut self, guest: u64, id: Uuid) {
+        self.clusters.get_or_default(id).withdrawn.remove(&guest);
     }
 
     /// Notes that the engine is changing this machine, if it is a control plane.
@@ -195,10 +277,19 @@ impl World {
 
     /// The members' names, if this guest is a healthy one.
     pub(super) fn observe(&mut self, guest: u64, id: Uuid) -> Result<String, Complaint> {
+        if self.has_lapsed(guest) {
+            return Err("x509: certificate has expired or is not yet valid".to_owned());
+        }
+        if self.has_bad_flag(guest) {
+            return Err("its API server is not running".to_owned());
+        }
         self.need_api(id)?;
         let members = self.clusters.get(&id).map(|c| c.members.clone()).unwrap_or_default();
         let own = members.iter().find(|(_, member)| **member == guest && self.is_serving(guest));
         self.calm(id, own.ok_or("this machine is not a control plane of the cluster")?.0);
+        if self.guests.get(&guest).is_some_and(|guest| guest.revived) {
+            self.guests.get_or_default(guest).revived = false;
+        }
         Ok(members.keys().map(|name| format!("{name}\n")).collect())
     }
 
@@ -225,7 +316,9 @@ impl World {
         self.need_api(id)?;
         self.disturb(id, name);
         self.calm(id, name);
-        self.clusters.get_or_default(id).members.remove(name);
+        if let Some(guest) = self.clusters.get_or_default(id).members.remove(name) {
+            self.resume(guest, id);
+        }
         if !self.api_answers(id) {
             self.violate(Violation::QuorumLost(name.to_owned()));
         }
@@ -246,8 +339,15 @@ impl World {
             }
             return;
         }
+        if !state.left {
+            self.interrupt_member(guest, id, &name);
+        }
+    }
+
+    /// Call this just before the engine takes a control plane down.
+    pub(super) fn interrupt_member(&mut self, guest: u64, id: Uuid, name: &str) {
         let Some(cluster) = self.clusters.get(&id) else { return };
-        if cluster.members.get(&name) != Some(&guest) {
+        if cluster.members.get(name) != Some(&guest) {
             return;
         }
         // A lone control plane cannot restart without an outage.
@@ -255,8 +355,8 @@ impl World {
             && self.would_answer(cluster, None)
             && !self.would_answer(cluster, Some(guest))
         {
-            self.violate(Violation::QuorumLost(name.clone()));
+            self.violate(Violation::QuorumLost(name.to_owned()));
         }
-        self.disturb(id, &name);
+        self.disturb(id, name);
     }
 }

@@ -1,4 +1,4 @@
-//! SSH and the Talos API, as guests answer them.
+//! Connections to guests, and how they answer over SSH.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use secrecy::ExposeSecret;
 use super::cluster::Complaint;
 use super::kubernetes::Api;
 use super::placeholders;
+use super::snapshot::Snapshot;
 use crate::faults::Faults;
-use crate::vm::Author;
 use crate::world::{Shared, World};
 
 pub(crate) struct Guests(pub Arc<Shared>);
@@ -52,10 +52,45 @@ impl Fleet for Guests {
         if login.host_key.is_none() {
             return Err(Failure::new(format!("the host key of {} is not pinned", target.machine)));
         }
-        self.0.durably(|world| {
-            let (guest, _) = world.log_in(target, login)?;
-            GuestCall { world, guest, target, purpose }.shell(call)
-        })
+        let caller = Caller { shared: &self.0, target, login: Some(login), purpose };
+        let done =
+            |outcome: Result<(), Complaint>| outcome.map_or_else(failed, |()| Reply::success(""));
+        match call {
+            ShellCall::AwaitBoot => {
+                caller.call(|on| Ok(Reply::success(format!("debian\namd64\n{:032x}\n", on.guest))))
+            }
+            ShellCall::AuthorizeKeys { add, remove } => {
+                caller.call(|on| Ok(on.authorize(add, &remove)))
+            }
+            ShellCall::WriteFile { path, .. } => {
+                caller.call(|on| Ok(on.receive("write-file", path)))
+            }
+            ShellCall::Upload { path, .. } => caller.call(|on| Ok(on.receive("upload", path))),
+            ShellCall::ReadFile { path } => caller.call(|on| on.read_file(path)),
+            ShellCall::Run(run) => caller.call(|on| on.run(run)),
+            ShellCall::Ask { argv, .. } => caller.call(|on| on.ask(&argv)),
+            ShellCall::Recall { receipt } => caller.call(|on| Ok(on.recall(receipt))),
+            ShellCall::SaveSnapshot { argv, into, .. } => {
+                let taken = caller.call(|on| {
+                    on.record("save-snapshot", argv);
+                    Ok(on.take_snapshot())
+                })?;
+                match taken {
+                    Ok(snapshot) => snapshot.write(&*into).await?,
+                    Err(why) => return Ok(failed(why)),
+                }
+                caller.call(|on| Ok(done(on.check_faults(|faults| &faults.botched_steps))))
+            }
+            ShellCall::SendSnapshot { from, path, .. } => {
+                caller.call(|_| Ok(()))?;
+                let snapshot = Snapshot::read(&*from).await?;
+                caller.call(|on| {
+                    on.record("send-snapshot", vec![path]);
+                    let sent = on.check_faults(|faults| &faults.failing_steps);
+                    Ok(done(sent.and_then(|()| on.world.load(on.guest, purpose, snapshot))))
+                })
+            }
+        }
     }
 
     async fn talos(
@@ -65,27 +100,22 @@ impl Fleet for Guests {
         purpose: &Purpose,
         call: TalosCall,
     ) -> Result<Secret> {
-        self.0.durably(|world| {
-            let guest = world.reach(target)?;
-            let printed = GuestCall { world, guest, target, purpose }.talos(&call);
-            printed.map(secret).map_err(|why| {
-                Failure { transient: true, ..Failure::step(why) }.during(&target.machine)
-            })
-        })
+        Caller { shared: &self.0, target, login: None, purpose }.talos(&call).await.map(secret)
     }
 
     fn clean_kubeconfig(&self, captured: &Secret, cluster: &str, server: &str) -> Result<Secret> {
-        let id = placeholders::cluster_of(captured.expose_secret())?;
-        Ok(secret(placeholders::kubeconfig(id, cluster, server)))
+        let credentials = placeholders::credentials_of(captured.expose_secret())?;
+        placeholders::kubeconfig(credentials, cluster, server).map(secret)
     }
 
     async fn kubernetes(
         &self,
         kubeconfig: &Secret,
-        _: &[(String, u16)],
+        servers: &[(String, u16)],
     ) -> Result<Arc<dyn Kubernetes>> {
-        let cluster = placeholders::cluster_of(kubeconfig.expose_secret())?;
-        Ok(Arc::new(Api { shared: Arc::clone(&self.0), cluster }))
+        let credentials = placeholders::credentials_of(kubeconfig.expose_secret())?;
+        let hosts = servers.iter().map(|(host, _)| host.clone()).collect();
+        Ok(Arc::new(Api { shared: Arc::clone(&self.0), credentials, hosts }))
     }
 }
 
@@ -112,24 +142,46 @@ impl World {
     }
 }
 
-/// One call to a guest that has answered.
-struct GuestCall<'a> {
-    world: &'a mut World,
-    guest: u64,
-    target: &'a Target,
+/// Who calls a guest, and why. A snapshot travels between two calls, outside the world's lock.
+pub(super) struct Caller<'a> {
+    shared: &'a Shared,
+    pub target: &'a Target,
+    /// None for Talos.
+    login: Option<&'a SshLogin>,
     purpose: &'a Purpose,
 }
 
+impl Caller<'_> {
+    pub fn call<T>(&self, act: impl FnOnce(&mut GuestCall<'_>) -> Result<T>) -> Result<T> {
+        let Self { shared, target, login, purpose } = *self;
+        shared.durably(|world| {
+            let guest = match login {
+                Some(login) => world.log_in(target, login)?.0,
+                None => world.reach(target)?,
+            };
+            act(&mut GuestCall { world, guest, target, purpose })
+        })
+    }
+}
+
+/// One call to a guest that has answered.
+pub(super) struct GuestCall<'a> {
+    pub world: &'a mut World,
+    pub guest: u64,
+    pub target: &'a Target,
+    pub purpose: &'a Purpose,
+}
+
 impl GuestCall<'_> {
-    fn record(&mut self, action: &str, arguments: Vec<String>) {
+    pub fn record(&mut self, action: &str, arguments: Vec<String>) {
         self.world.record(self.target, self.purpose, action, arguments);
     }
 
-    fn is_subject(&self) -> bool {
+    pub fn is_subject(&self) -> bool {
         self.target.machine == self.purpose.subject
     }
 
-    fn check_faults(&self, failing: fn(&Faults) -> &[String]) -> Result<(), Complaint> {
+    pub fn check_faults(&self, failing: fn(&Faults) -> &[String]) -> Result<(), Complaint> {
         let step = format!("{} {}", self.target.machine, self.purpose.title);
         if failing(&self.world.faults).iter().any(|part| step.contains(part)) {
             return Err("injected step failure".to_owned());
@@ -137,54 +189,51 @@ impl GuestCall<'_> {
         Ok(())
     }
 
-    fn shell(&mut self, call: ShellCall) -> Result<Reply> {
-        let mut printed = String::new();
-        match call {
-            ShellCall::AwaitBoot => printed = format!("debian\namd64\n{:032x}\n", self.guest),
-            ShellCall::AuthorizeKeys { add, remove } => {
-                self.record("authorize-keys", Vec::new());
-                if let Some(keys) =
-                    &mut self.world.guests.get_or_default(self.guest).authorized_keys
-                {
-                    keys.retain(|key| !remove.contains(key) && !add.contains(key));
-                    keys.extend(add);
-                }
-            }
-            ShellCall::WriteFile { path, .. } => self.record("write-file", vec![path]),
-            ShellCall::Upload { path, .. } => self.record("upload", vec![path]),
-            ShellCall::ReadFile { path } => {
-                let is_pem = path.ends_with(".crt") || path.ends_with(".pem");
-                printed = if is_pem { placeholders::certificate()? } else { self.captured()? };
-                self.record("read-file", vec![path]);
-            }
-            ShellCall::Run(run) => return self.run(run),
-            ShellCall::Ask { .. } => {
-                let working = self.check_faults(|faults| &faults.failing_steps);
-                let members =
-                    working.and_then(|()| self.world.observe(self.guest, self.purpose.cluster));
-                return Ok(members.map_or_else(failed, Reply::success));
-            }
-            ShellCall::Recall { receipt } => {
-                let code = self.world.receipts.get(&(self.guest, receipt));
-                let ending = code.map_or(Ending::NeverStarted, |code| Ending::Exited(*code));
-                return Ok(Reply { ending, ..Reply::success("") });
-            }
+    fn authorize(&mut self, add: Vec<String>, remove: &[String]) -> Reply {
+        self.record("authorize-keys", Vec::new());
+        if let Some(keys) = &mut self.world.guests.get_or_default(self.guest).authorized_keys {
+            keys.retain(|key| !remove.contains(key) && !add.contains(key));
+            keys.extend(add);
         }
-        Ok(Reply::success(printed))
+        Reply::success("")
+    }
+
+    fn receive(&mut self, action: &str, path: String) -> Reply {
+        self.record(action, vec![path]);
+        Reply::success("")
+    }
+
+    fn read_file(&mut self, path: String) -> Result<Reply> {
+        let is_pem = path.ends_with(".crt") || path.ends_with(".pem");
+        let content = if is_pem { self.lasting_certificate(&path) } else { self.captured(&path) };
+        self.record("read-file", vec![path]);
+        content.map(Reply::success)
+    }
+
+    fn recall(&self, receipt: String) -> Reply {
+        let code = self.world.receipts.get(&(self.guest, receipt));
+        let ending = code.map_or(Ending::NeverStarted, |code| Ending::Exited(*code));
+        Reply { ending, ..Reply::success("") }
     }
 
     fn run(&mut self, run: DetachedCommand) -> Result<Reply> {
         self.record("run", run.argv);
-        let outcome =
-            (self.check_faults(|faults| &faults.failing_steps)).and_then(|()| self.act()).and_then(
-                |printed| self.check_faults(|faults| &faults.botched_steps).map(|()| printed),
-            );
+        let outcome = self.command(run.stdin.as_ref().map_or(&[], ExposeSecret::expose_secret));
         self.world.receipts.insert((self.guest, run.receipt), i32::from(outcome.is_err()));
         Ok(match outcome {
-            Ok(printed) if run.capture && printed.is_empty() => Reply::success(self.captured()?),
+            Ok(printed) if run.capture && printed.is_empty() => {
+                Reply::success(self.captured(&self.purpose.title)?)
+            }
             Ok(printed) => Reply::success(printed),
             Err(why) => failed(why),
         })
+    }
+
+    fn command(&mut self, input: &[u8]) -> Result<String, Complaint> {
+        self.check_faults(|faults| &faults.failing_steps)?;
+        self.configure(input)?;
+        let printed = self.act()?;
+        self.check_faults(|faults| &faults.botched_steps).map(|()| printed)
     }
 
     /// The first command of a moment does all that the moment is for, and later ones find it done.
@@ -215,100 +264,57 @@ impl GuestCall<'_> {
             }
             Moment::Leave if own => world.leave(guest, purpose)?,
             Moment::Leave | Moment::Remove => world.expel(cluster, &purpose.subject)?,
-            Moment::Join | Moment::Snapshot | Moment::AfterInitialise => world.need_api(cluster)?,
+            Moment::Withdraw if own => world.withdraw(guest, purpose),
+            Moment::Resume if own => world.resume(guest, cluster),
+            Moment::Renew if own && purpose.control_plane => world.renew(guest, purpose),
+            Moment::UpdatePackages if own => world.check_interruption(guest),
+            Moment::Reset if own => world.reset(guest, purpose),
+            Moment::Reconnect if own || purpose.control_plane => world.reconnect(guest, purpose)?,
+            Moment::Join | Moment::Snapshot | Moment::AfterInitialise | Moment::Reconnect => {
+                world.need_api(cluster)?;
+            }
             _ => {}
         }
         Ok(String::new())
     }
 
-    fn captured(&mut self) -> Result<String> {
+    /// What a step captures. Only a kubeconfig differs from one time to the next.
+    fn captured(&mut self, source: &str) -> Result<String> {
         match self.purpose.moment {
-            Moment::Credentials => Ok(self.kubeconfig()),
-            Moment::Snapshot => Ok(SNAPSHOT.to_owned()),
-            _ => placeholders::certificate(),
+            Moment::Credentials => self.kubeconfig(),
+            _ => self.lasting_certificate(source),
         }
     }
 
-    fn kubeconfig(&mut self) -> String {
-        self.world.establish(self.purpose.cluster);
-        placeholders::kubeconfig(self.purpose.cluster, "default", "127.0.0.1:6443")
+    fn lasting_certificate(&self, source: &str) -> Result<String> {
+        placeholders::certificate(&format!("{} {source}", self.purpose.cluster), None)
     }
 
-    fn talos(&mut self, call: &TalosCall) -> Result<String, Complaint> {
-        let (guest, purpose, cluster) = (self.guest, self.purpose, self.purpose.cluster);
-        let state = self.world.guests.get(&guest).cloned().unwrap_or_default();
-        let maintenance =
-            matches!(call, TalosCall::ApplyConfiguration { allow_maintenance: true, .. });
-        if !state.configured && !maintenance {
-            return Err("it is in maintenance mode, and cannot prove who it is".to_owned());
+    pub fn kubeconfig(&mut self) -> Result<String> {
+        let credentials = self.world.issue_credentials(self.guest, self.purpose.cluster);
+        placeholders::kubeconfig(credentials, "default", "127.0.0.1:6443")
+    }
+
+    /// Answers a question, which leaves no trace.
+    fn ask(&mut self, argv: &[String]) -> Result<Reply> {
+        if let Err(why) = self.check_faults(|faults| &faults.failing_steps) {
+            return Ok(failed(why));
         }
-        let (action, argument) = describe(call);
-        // Plans ask too, and leave no trace.
-        if purpose.moment != Moment::Observe {
-            self.record(action, argument.into_iter().cloned().collect());
-        }
+        let answer = match self.purpose.moment {
+            Moment::Certificates => Ok(self.certificates()?),
+            Moment::Diagnose => return Ok(self.examine(argv)),
+            _ => self.world.observe(self.guest, self.purpose.cluster),
+        };
+        Ok(answer.map_or_else(failed, Reply::success))
+    }
+
+    fn certificates(&self) -> Result<String> {
+        placeholders::certificate(&self.target.machine, Some(self.world.expiry(self.guest)))
+    }
+
+    pub fn take_snapshot(&mut self) -> Result<Snapshot, Complaint> {
         self.check_faults(|faults| &faults.failing_steps)?;
-        let world = &mut *self.world;
-        match call {
-            TalosCall::ApplyConfiguration { .. } if state.configured => {
-                if purpose.moment == Moment::Upgrade {
-                    world.disturb(cluster, &purpose.subject);
-                }
-                world.set_kubelet_version(guest, purpose);
-            }
-            TalosCall::ApplyConfiguration { .. } => {
-                world.enlist(guest, purpose)?;
-                world.guests.get_or_default(guest).configured = true;
-            }
-            // Talos itself turns a second bootstrap of the same machine down.
-            TalosCall::Bootstrap => {
-                if world.clusters.get(&cluster).is_none_or(|c| c.founder != Some(guest)) {
-                    world.initialise(guest, purpose);
-                }
-            }
-            TalosCall::Kubeconfig => return Ok(self.kubeconfig()),
-            TalosCall::ServiceHealth(_) if purpose.moment == Moment::Observe => {
-                world.observe(guest, cluster)?;
-            }
-            TalosCall::Version | TalosCall::ServiceHealth(_) => {}
-            TalosCall::EtcdMembers => return world.observe(guest, cluster),
-            TalosCall::EtcdLeave => world.leave(guest, purpose)?,
-            TalosCall::EtcdRemoveMember(name) => world.expel(cluster, name)?,
-            TalosCall::EtcdSnapshot => {
-                return world.need_api(cluster).map(|()| SNAPSHOT.to_owned());
-            }
-            TalosCall::Reset => {
-                world.power_off(state.vmid, Author::Engine);
-                let wiped = world.guests.get_or_default(guest);
-                (wiped.configured, wiped.left) = (false, true);
-            }
-            TalosCall::Upgrade { version, .. } => {
-                world.guests.get_or_default(guest).talos_version = Some(version.clone());
-                // Its image is taken to hold the version that it is first asked for.
-                if state.talos_version.is_some_and(|running| running != *version) {
-                    world.guest_goes_down(guest, Author::Engine);
-                    world.vms.get_or_default(state.vmid).boots += 1;
-                }
-            }
-        }
-        Ok(String::new())
-    }
-}
-
-const SNAPSHOT: &str = "A simulated snapshot of the datastore.\n";
-
-fn describe(call: &TalosCall) -> (&'static str, Option<&String>) {
-    match call {
-        TalosCall::Version => ("version", None),
-        TalosCall::ApplyConfiguration { .. } => ("apply-configuration", None),
-        TalosCall::Bootstrap => ("bootstrap", None),
-        TalosCall::Kubeconfig => ("kubeconfig", None),
-        TalosCall::ServiceHealth(service) => ("service-health", Some(service)),
-        TalosCall::EtcdMembers => ("etcd-members", None),
-        TalosCall::EtcdLeave => ("etcd-leave", None),
-        TalosCall::EtcdRemoveMember(name) => ("etcd-remove-member", Some(name)),
-        TalosCall::EtcdSnapshot => ("etcd-snapshot", None),
-        TalosCall::Reset => ("reset", None),
-        TalosCall::Upgrade { image, .. } => ("upgrade", Some(image)),
+        self.world.observe(self.guest, self.purpose.cluster)?;
+        Ok(self.world.snapshot(self.purpose.cluster))
     }
 }

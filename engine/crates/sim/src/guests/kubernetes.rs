@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus};
@@ -14,37 +15,58 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::certificates::now;
+use super::placeholders::{self, Credentials};
 use super::{Node, Violation};
 use crate::world::{Shared, World};
 
 pub(super) struct Api {
     pub shared: Arc<Shared>,
-    pub cluster: Uuid,
+    pub credentials: Credentials,
+    /// Where the client looks for it.
+    pub hosts: Vec<String>,
 }
 
 impl Api {
+    fn cluster(&self) -> Uuid {
+        self.credentials.cluster
+    }
+
     fn call<T>(&self, call: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
         self.shared.durably(|world| {
-            world.need_api(self.cluster).map_err(Failure::unreachable)?;
+            let is_silent = |host| world.faults.silent_addresses.contains(host);
+            if let Some(host) = self.hosts.first().filter(|_| self.hosts.iter().all(is_silent)) {
+                return Err(Failure::unreachable(format!("nothing answers at {host}")));
+            }
+            world.need_api(self.cluster()).map_err(Failure::unreachable)?;
+            world.authenticate(&self.credentials)?;
+            world.register_booted(self.cluster());
             call(world)
         })
     }
 
     fn node_in<'a>(&self, world: &'a mut World, name: &str) -> Option<&'a mut Node> {
-        world.nodes.get_mut(&(self.cluster, name.to_owned()))
+        world.nodes.get_mut(&(self.cluster(), name.to_owned()))
     }
 
     fn key(&self, object: &KubernetesObject) -> (Uuid, String) {
         let namespace = object.namespace.as_deref().unwrap_or_default();
-        (self.cluster, format!("{}/{namespace}/{}", object.kind, object.name))
+        (self.cluster(), format!("{}/{namespace}/{}", object.kind, object.name))
     }
 
     fn delete_node(&self, world: &mut World, name: &str) -> Result<()> {
-        // Some distributions drop a member with its Node, and have no other way to.
-        world.expel(self.cluster, name).map_err(Failure::transient)?;
-        let Some(node) = world.nodes.remove(&(self.cluster, name.to_owned())) else {
+        let member = world.clusters.get(&self.cluster()).and_then(|c| c.members.get(name));
+        let was_member = member.is_some();
+        // Some distributions drop a member with its Node, and have no other way to. Talos does not.
+        if !member.and_then(|guest| world.guests.get(guest)).is_some_and(|guest| guest.configured) {
+            world.expel(self.cluster(), name).map_err(Failure::transient)?;
+        }
+        let Some(node) = world.nodes.remove(&(self.cluster(), name.to_owned())) else {
             return Ok(());
         };
+        if world.vm_of(node.serial).is_some_and(|vm| !vm.running) && !was_member {
+            world.cast_adrift(self.cluster(), &node);
+        }
         let cut_off = world.vm_of(node.serial).is_some_and(|vm| !world.is_online(&vm.host));
         if !node.drained && !node.idle && !cut_off {
             world.violate(Violation::DeletedUndrained(node.name));
@@ -57,7 +79,7 @@ impl Api {
 impl Kubernetes for Api {
     async fn node(&self, name: &str) -> Result<Option<NodeStatus>> {
         self.call(|world| {
-            let Some(node) = world.nodes.get(&(self.cluster, name.to_owned())) else {
+            let Some(node) = world.nodes.get(&(self.cluster(), name.to_owned())) else {
                 return Ok(None);
             };
             let status = status_of(world, node);
@@ -70,8 +92,8 @@ impl Kubernetes for Api {
 
     async fn nodes(&self) -> Result<BTreeMap<String, NodeStatus>> {
         self.call(|world| {
-            let own = world.nodes.iter().filter(|((cluster, _), _)| *cluster == self.cluster);
-            Ok(own.map(|(_, node)| (node.name.clone(), status_of(world, node))).collect())
+            let own = world.nodes_of(self.cluster());
+            Ok(own.map(|node| (node.name.clone(), status_of(world, node))).collect())
         })
     }
 
@@ -150,8 +172,23 @@ impl Kubernetes for Api {
         })
     }
 
-    async fn pending_rollout(&self, _: &KubernetesObject) -> Result<Option<String>> {
-        self.call(|_| Ok(None))
+    async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>> {
+        self.call(|world| {
+            let is_stuck = world.faults.stuck_rollouts.contains(&object.name);
+            Ok(is_stuck.then(|| "0 of 1 replicas are available".to_owned()))
+        })
+    }
+
+    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
+        self.call(|world| {
+            let missing = objects.iter().filter(|o| !world.objects.contains_key(&self.key(o)));
+            Ok(missing.cloned().collect())
+        })
+    }
+
+    async fn sign(&self, request: &str, lifetime: Duration) -> Result<String> {
+        let expiry = now() + lifetime.as_secs().min(placeholders::YEAR);
+        self.call(|_| placeholders::certificate(request, Some(expiry)))
     }
 
     async fn delete(&self, object: &KubernetesObject) -> Result<bool> {
@@ -166,7 +203,7 @@ impl Kubernetes for Api {
 }
 
 fn status_of(world: &World, node: &Node) -> NodeStatus {
-    let ready = world.is_serving(node.serial);
+    let ready = world.is_ready(node);
     let boots = world.vm_of(node.serial).map_or(0, |vm| vm.boots);
     let talos = world.guests.get(&node.serial).and_then(|guest| guest.talos_version.as_ref());
     NodeStatus {
@@ -176,6 +213,9 @@ fn status_of(world: &World, node: &Node) -> NodeStatus {
         cordoned_by_engine: node.cordoned_by_engine && !node.schedulable,
         kubelet_version: node.kubelet_version.clone(),
         os_image: talos.map_or("Debian GNU/Linux".into(), |version| format!("Talos ({version})")),
+        pressures: Vec::from_iter(
+            world.faults.full_disks.contains(&node.name).then(|| "DiskPressure".to_owned()),
+        ),
         boot_id: Uuid::from_u64_pair(node.serial, boots.into()).to_string(),
     }
 }

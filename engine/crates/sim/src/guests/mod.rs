@@ -1,11 +1,19 @@
 //! Simulated guests, and the cluster that they form. They act on why a call is made and never on
 //! what it runs, so they serve every flavour.
 
+mod certificates;
 mod cluster;
+mod diagnosis;
+mod flags;
 mod fleet;
 mod harm;
 mod kubernetes;
 mod placeholders;
+mod restore;
+mod snapshot;
+mod talos;
+
+use std::collections::BTreeSet;
 
 use poolwright_model::fleet::{Purpose, Target};
 use poolwright_model::wit::steps::Moment;
@@ -22,7 +30,7 @@ use crate::Vm;
 use crate::world::{HISTORY, Shared, World};
 
 /// What is on a VM's disk.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Guest {
     pub vmid: u32,
     pub machine: String,
@@ -35,6 +43,19 @@ pub(crate) struct Guest {
     /// The cluster that it has joined, and whether it has left since.
     pub cluster: Option<Uuid>,
     pub left: bool,
+    /// When its certificates end, in seconds since 1970. None: they are always new.
+    pub expiry: Option<u64>,
+    /// Its certificates had lapsed, and it has not been seen healthy since their renewal.
+    #[serde(default)]
+    pub revived: bool,
+    /// What it serves once it is initialised.
+    pub loaded: Option<snapshot::Snapshot>,
+    /// It was a member before a restore, and has not been reset.
+    #[serde(default)]
+    pub has_old_data: bool,
+    /// The titles of the steps that last gave it a bad flag.
+    #[serde(default)]
+    pub bad_steps: BTreeSet<String>,
 }
 
 /// Something that a guest was asked to do. It never holds a file's content or a command's input.
@@ -98,6 +119,10 @@ impl World {
     fn is_serving(&self, guest: u64) -> bool {
         self.guests.get(&guest).is_some_and(|guest| guest.cluster.is_some() && !guest.left)
             && self.vm_of(guest).is_some_and(|vm| self.has_booted(vm))
+    }
+
+    fn nodes_of(&self, cluster: Uuid) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |((id, _), _)| *id == cluster).map(|(_, node)| node)
     }
 
     fn record(&mut self, target: &Target, purpose: &Purpose, action: &str, arguments: Vec<String>) {

@@ -1,19 +1,42 @@
 //! Guests, and the promises that they watch over.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use poolwright_model::Result;
+use async_trait::async_trait;
 use poolwright_model::fleet::{
     DetachedCommand, Ending, Purpose, Reply, ShellCall, SshLogin, Target,
 };
+use poolwright_model::snapshot::{SnapshotSink, SnapshotSource};
 use poolwright_model::wit::bootstrap::Datastore;
 use poolwright_model::wit::steps::{KubernetesObject, Moment};
-use poolwright_sim::{Limits, Violation};
+use poolwright_model::{FailureKind, Result, Secret};
+use poolwright_sim::{Age, Faults, Limits, Violation};
 use secrecy::ExposeSecret;
 use uuid::Uuid;
 
 use crate::Site;
+
+const VERSION: &str = "v1.34.3";
+
+#[derive(Debug, Default)]
+struct Pieces(Mutex<VecDeque<Vec<u8>>>);
+
+#[async_trait]
+impl SnapshotSink for Pieces {
+    async fn write(&self, piece: &[u8]) -> Result<()> {
+        self.0.lock().unwrap().push_back(piece.to_vec());
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SnapshotSource for Pieces {
+    async fn read(&self) -> Result<Option<Secret>> {
+        Ok(self.0.lock().unwrap().pop_front().map(Secret::from))
+    }
+}
 
 fn instance(vmid: u32) -> Uuid {
     Uuid::from_u128(vmid.into())
@@ -27,10 +50,44 @@ impl Site {
 
     /// Runs a command on the control plane `mVMID`.
     async fn run(&self, vmid: u32, moment: Moment) -> Result<Reply> {
-        self.run_for(vmid, moment, "v1.34.3").await
+        self.run_for(vmid, moment, VERSION).await
     }
 
     async fn run_for(&self, vmid: u32, moment: Moment, version: &str) -> Result<Reply> {
+        let run = DetachedCommand {
+            receipt: "receipt".into(),
+            argv: vec!["true".into()],
+            stdin: Some(b"planted".to_vec().into()),
+            deadline: Duration::from_secs(1),
+            capture: true,
+        };
+        self.call(vmid, moment, version, ShellCall::Run(run)).await
+    }
+
+    async fn succeeds(&self, vmid: u32, moment: Moment) -> bool {
+        self.run(vmid, moment).await.unwrap().ending == Ending::Exited(0)
+    }
+
+    async fn save_snapshot(&self, vmid: u32) -> Arc<Pieces> {
+        let (pieces, deadline) = (Arc::<Pieces>::default(), Duration::from_secs(1));
+        let into = pieces.clone();
+        let save = ShellCall::SaveSnapshot { argv: Vec::new(), stdin: None, deadline, into };
+        self.call(vmid, Moment::Snapshot, VERSION, save).await.unwrap();
+        pieces
+    }
+
+    async fn send_snapshot(&self, vmid: u32, from: Arc<Pieces>) -> Result<Ending> {
+        let send = ShellCall::SendSnapshot { from, path: "/snapshot".into(), mode: 0o600 };
+        Ok(self.call(vmid, Moment::Restore, VERSION, send).await?.ending)
+    }
+
+    async fn call(
+        &self,
+        vmid: u32,
+        moment: Moment,
+        version: &str,
+        call: ShellCall,
+    ) -> Result<Reply> {
         let (fleet, machine) = (self.sim.fleet(), format!("m{vmid}"));
         let address = [192, 0, 2, 1].into();
         let target = Target { machine: machine.clone(), instance: instance(vmid), address };
@@ -47,14 +104,7 @@ impl Site {
             kubernetes_version: version.into(),
             title: "a step".into(),
         };
-        let run = DetachedCommand {
-            receipt: "receipt".into(),
-            argv: vec!["true".into()],
-            stdin: Some(b"planted".to_vec().into()),
-            deadline: Duration::from_secs(1),
-            capture: true,
-        };
-        fleet.shell(&target, &login, &purpose, ShellCall::Run(run)).await
+        fleet.shell(&target, &login, &purpose, call).await
     }
 
     async fn with_three_members() -> Self {
@@ -164,4 +214,85 @@ async fn deleting_a_machine_that_holds_data_is_a_violation() {
         assert_eq!(site.ending(site.delete(&format!("/nodes/pve1/qemu/{vmid}")).await).await, "OK");
     }
     assert_eq!(site.sim.violations(), [Violation::DataLost("database".into())]);
+}
+
+#[tokio::test]
+async fn a_snapshot_is_not_loaded_beside_a_member_that_still_serves() {
+    let site = Site::with_three_members().await;
+    let snapshot = site.save_snapshot(100).await;
+    assert!(site.succeeds(100, Moment::Reset).await && site.succeeds(101, Moment::Reset).await);
+    assert_eq!(site.send_snapshot(100, snapshot).await.unwrap(), Ending::Exited(1));
+    assert_eq!(site.sim.violations(), [Violation::RestoredBesideOld("m102".into())]);
+}
+
+#[tokio::test]
+async fn a_member_that_missed_a_restore_joins_only_after_a_reset() {
+    let site = Site::with_three_members().await;
+    let snapshot = site.save_snapshot(100).await;
+    site.sim.stop_vm(102);
+    assert!(site.succeeds(100, Moment::Reset).await && site.succeeds(101, Moment::Reset).await);
+    assert_eq!(site.send_snapshot(100, snapshot).await.unwrap(), Ending::Exited(0));
+    assert!(site.succeeds(100, Moment::Initialise).await);
+    site.sim.start_vm(102);
+    assert!(site.succeeds(102, Moment::Reconnect).await);
+    assert!(!site.succeeds(102, Moment::Join).await);
+    assert!(site.succeeds(102, Moment::Reset).await && site.succeeds(102, Moment::Join).await);
+    assert_eq!(
+        (site.sim.members(), site.sim.violations()),
+        (vec!["m100".into(), "m102".into()], vec![])
+    );
+}
+
+#[tokio::test]
+async fn initialising_after_a_reset_with_no_snapshot_is_a_violation() {
+    let site = Site::with_three_members().await;
+    for vmid in 100..103 {
+        site.run(vmid, Moment::Reset).await.unwrap();
+    }
+    site.run(100, Moment::Initialise).await.unwrap();
+    assert_eq!(site.sim.violations(), [Violation::Emptied("m100".into())]);
+}
+
+#[tokio::test]
+async fn a_large_snapshot_comes_in_small_pieces_and_is_refused_without_its_last() {
+    let site = Site::with_three_members().await;
+    site.sim.set_faults(Faults { snapshot_size: 1_000_000, ..Faults::default() });
+    let snapshot = site.save_snapshot(100).await;
+    let sizes = Vec::from_iter(snapshot.0.lock().unwrap().iter().map(Vec::len));
+    assert_eq!((sizes.iter().sum(), sizes.iter().max()), (1_000_000, Some(&65_536)));
+    snapshot.0.lock().unwrap().pop_back();
+    let refusal = site.send_snapshot(100, snapshot).await.unwrap_err();
+    assert!(refusal.message.contains("not a whole snapshot"));
+}
+
+#[tokio::test]
+async fn lapsed_certificates_take_the_api_down_until_a_quorum_is_renewed() {
+    let site = Site::with_three_members().await;
+    let old = site.run(100, Moment::Credentials).await.unwrap().stdout;
+    site.sim.age_certificates(Age::Lapsed);
+    site.run(100, Moment::Renew).await.unwrap();
+    assert!(!site.succeeds(100, Moment::Observe).await);
+    site.run(101, Moment::Renew).await.unwrap();
+    assert!(
+        site.succeeds(100, Moment::Observe).await && !site.succeeds(102, Moment::Observe).await
+    );
+
+    let new = site.run(100, Moment::Credentials).await.unwrap().stdout;
+    for (kubeconfig, refusal) in [(old, Some(FailureKind::Unauthorized)), (new, None)] {
+        let api = site.sim.fleet().kubernetes(&kubeconfig, &[]).await.unwrap();
+        assert_eq!(api.nodes().await.err().map(|failure| failure.kind), refusal);
+    }
+    assert_eq!(site.sim.violations(), []);
+}
+
+#[tokio::test]
+async fn a_bad_flag_on_a_second_member_costs_the_quorum() {
+    let site = Site::with_three_members().await;
+    site.sim.set_faults(Faults { bad_flags: vec!["planted".into()], ..Faults::default() });
+    assert!(!site.succeeds(100, Moment::AfterJoin).await);
+    assert!(
+        !site.succeeds(100, Moment::Observe).await && site.succeeds(101, Moment::Observe).await
+    );
+    assert!(!site.succeeds(101, Moment::AfterJoin).await);
+    assert_eq!(site.sim.violations()[0], Violation::QuorumLost("m101".into()));
 }

@@ -1,0 +1,161 @@
+//! The Talos API, as guests answer it.
+
+use poolwright_model::fleet::TalosCall;
+use poolwright_model::wit::steps::Moment;
+use poolwright_model::{Failure, Result};
+use secrecy::ExposeSecret;
+
+use super::cluster::Complaint;
+use super::fleet::{Caller, GuestCall};
+use super::snapshot::Snapshot;
+use crate::vm::Author;
+
+impl Caller<'_> {
+    pub async fn talos(&self, call: &TalosCall) -> Result<String> {
+        let refused =
+            |why| Failure { transient: true, ..Failure::step(why) }.during(&self.target.machine);
+        let accept = |on: &mut GuestCall<'_>| on.accept(call).map_err(refused);
+        match call {
+            TalosCall::Kubeconfig => self.call(|on| accept(on).and_then(|()| on.kubeconfig())),
+            TalosCall::EtcdSnapshot(into) => {
+                let taken = self.call(|on| accept(on).map(|()| on.take_snapshot()))?;
+                taken.map_err(refused)?.write(&**into).await.map(|()| String::new())
+            }
+            TalosCall::EtcdRecover(from) => {
+                self.call(accept)?;
+                let snapshot = Snapshot::read(&**from).await?;
+                self.call(|on| {
+                    // Until the next wipe, a second recovery finds its work done.
+                    if !on.world.has_refounded(on.guest, on.purpose.cluster) {
+                        on.world.load(on.guest, on.purpose, snapshot).map_err(Failure::step)?;
+                        on.world.initialise(on.guest, on.purpose);
+                    }
+                    Ok(String::new())
+                })
+            }
+            _ => self.call(|on| accept(on).and_then(|()| on.talos(call).map_err(refused))),
+        }
+    }
+}
+
+impl GuestCall<'_> {
+    fn accept(&mut self, call: &TalosCall) -> Result<(), Complaint> {
+        let configured = self.world.guests.get(&self.guest).is_some_and(|guest| guest.configured);
+        let maintenance = matches!(
+            call,
+            TalosCall::ApplyConfiguration { allow_maintenance: true, .. }
+                | TalosCall::RestartService(_)
+                | TalosCall::WipeData
+        );
+        if !configured && !maintenance {
+            return Err("it is in maintenance mode, and cannot prove who it is".to_owned());
+        }
+        // Plans and the doctor ask too, and leave no trace.
+        match self.purpose.moment {
+            Moment::Observe | Moment::Certificates => {}
+            Moment::Diagnose if matches!(call, TalosCall::LogTail(_)) => {}
+            Moment::Diagnose => self.check()?,
+            _ => {
+                let (action, argument) = describe(call);
+                self.record(action, argument.into_iter().cloned().collect());
+            }
+        }
+        self.check_faults(|faults| &faults.failing_steps)
+    }
+
+    fn talos(&mut self, call: &TalosCall) -> Result<String, Complaint> {
+        let (guest, purpose, cluster) = (self.guest, self.purpose, self.purpose.cluster);
+        let state = self.world.guests.get(&guest).cloned().unwrap_or_default();
+        let world = &mut *self.world;
+        match call {
+            TalosCall::RestartService(_) | TalosCall::WipeData if !state.configured => {}
+            TalosCall::ApplyConfiguration { content, .. } if state.configured => {
+                if matches!(purpose.moment, Moment::Upgrade | Moment::Renew) {
+                    world.disturb(cluster, &purpose.subject);
+                }
+                world.set_kubelet_version(guest, purpose);
+                // Talos does not check a component's flags, so only the next probe tells.
+                self.configure(content.expose_secret()).ok();
+            }
+            TalosCall::ApplyConfiguration { .. } => {
+                world.guests.get_or_default(guest).configured = true;
+                if matches!(purpose.moment, Moment::Reset | Moment::Restore) {
+                    world.await_founder(guest, purpose);
+                } else if let Err(why) = world.enlist(guest, purpose) {
+                    world.guests.get_or_default(guest).configured = false;
+                    return Err(why);
+                }
+            }
+            // Talos itself turns a second bootstrap of the same machine down.
+            TalosCall::Bootstrap => {
+                if state.left
+                    || world.clusters.get(&cluster).is_none_or(|c| c.founder != Some(guest))
+                {
+                    world.initialise(guest, purpose);
+                }
+            }
+            TalosCall::ServiceHealth(_) | TalosCall::ControlPlaneHealth
+                if purpose.moment == Moment::Observe =>
+            {
+                world.observe(guest, cluster)?;
+            }
+            TalosCall::ControlPlaneHealth => world.need_api(cluster)?,
+            TalosCall::RestartService(_) if purpose.moment == Moment::Reconnect => {
+                world.reconnect(guest, purpose)?;
+            }
+            TalosCall::EtcdMembers => return world.observe(guest, cluster),
+            TalosCall::EtcdLeave => world.leave(guest, purpose)?,
+            TalosCall::EtcdRemoveMember(name) => world.expel(cluster, name)?,
+            TalosCall::Reset => {
+                world.power_off(state.vmid, Author::Engine);
+                let wiped = world.guests.get_or_default(guest);
+                (wiped.configured, wiped.left) = (false, true);
+            }
+            // With its configuration still there, it joins whichever etcd comes next.
+            TalosCall::WipeData => {
+                world.reset(guest, purpose);
+                world.await_founder(guest, purpose);
+                world.vms.get_or_default(state.vmid).boots += 1;
+            }
+            TalosCall::Upgrade { version, .. } => {
+                world.guests.get_or_default(guest).talos_version = Some(version.clone());
+                // Its image is taken to hold the version that it is first asked for.
+                if state.talos_version.is_some_and(|running| running != *version) {
+                    world.guest_goes_down(guest, Author::Engine);
+                    world.vms.get_or_default(state.vmid).boots += 1;
+                }
+            }
+            TalosCall::Clock => return Ok(self.clock()),
+            TalosCall::Disks => {
+                let (size, available) = self.disk();
+                return Ok(format!("{size} {available} /var\n"));
+            }
+            TalosCall::LogTail(service) => return Ok(format!("a simulated log of {service}\n")),
+            _ => {}
+        }
+        Ok(String::new())
+    }
+}
+
+fn describe(call: &TalosCall) -> (&'static str, Option<&String>) {
+    match call {
+        TalosCall::Version => ("version", None),
+        TalosCall::ApplyConfiguration { .. } => ("apply-configuration", None),
+        TalosCall::Bootstrap => ("bootstrap", None),
+        TalosCall::Kubeconfig => ("kubeconfig", None),
+        TalosCall::ServiceHealth(service) => ("service-health", Some(service)),
+        TalosCall::EtcdMembers => ("etcd-members", None),
+        TalosCall::EtcdLeave => ("etcd-leave", None),
+        TalosCall::EtcdRemoveMember(name) => ("etcd-remove-member", Some(name)),
+        TalosCall::EtcdSnapshot(_) => ("etcd-snapshot", None),
+        TalosCall::Reset => ("reset", None),
+        TalosCall::Upgrade { image, .. } => ("upgrade", Some(image)),
+        TalosCall::ControlPlaneHealth => ("control-plane-health", None),
+        TalosCall::RestartService(service) => ("restart-service", Some(service)),
+        TalosCall::WipeData => ("wipe-data", None),
+        TalosCall::EtcdRecover(_) => ("etcd-recover", None),
+        TalosCall::Clock => ("clock", None),
+        TalosCall::Disks => ("disks", None),
+        TalosCall::LogTail(service) => ("log-tail", Some(service)),
+    }
+}
