@@ -4,10 +4,12 @@ use poolwright_linux::API_PORT;
 use poolwright_linux::network::{certificate_names, node_addresses};
 use poolwright_sdk::flavour::*;
 
+use crate::components::Component;
 use crate::settings::Flags;
 use crate::{CA_HASH, CERTIFICATE_KEY, Node, TOKEN};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";
 
 fn arguments(flags: &Flags) -> Tree {
     let list = flags.iter().map(|(name, value)| tree!({ "name": name, "value": value }));
@@ -29,10 +31,34 @@ impl Node<'_> {
             "localAPIEndpoint": self.local_endpoint(),
             "nodeRegistration": self.registration(),
         });
+        let mut cluster = self.cluster_configuration();
+        cluster.set(&["kubernetesVersion"], &self.cluster.version);
+        documents([("InitConfiguration", init), ("ClusterConfiguration", cluster)])
+    }
+
+    /// For a control plane that runs. It names no version, which only an upgrade may change: scripts
+    /// append the one that they find.
+    pub(crate) fn running_configuration(&self) -> Text {
+        let init = tree!({
+            "localAPIEndpoint": self.local_endpoint(),
+            "nodeRegistration": { "criSocket": CRI_SOCKET, "name": &self.machine.name },
+        });
         documents([
             ("InitConfiguration", init),
             ("ClusterConfiguration", self.cluster_configuration()),
         ])
+    }
+
+    /// What the kubelet lays over the configuration that kubeadm gives it.
+    pub(crate) fn kubelet_configuration(&self) -> Option<Text> {
+        let parts = [&self.settings.kubelet_config, &self.pool.kubelet_config];
+        parts.iter().any(|part| !part.is_empty()).then(|| {
+            let mut all = tree!({});
+            parts.into_iter().for_each(|part| all.merge(part));
+            let api_version = "kubelet.config.k8s.io/v1beta1";
+            all.merge(tree!({ "apiVersion": api_version, "kind": "KubeletConfiguration" }));
+            all.yaml()
+        })
     }
 
     /// What a control plane needs to admit this machine. The token outlasts one attempt and no more.
@@ -76,22 +102,44 @@ impl Node<'_> {
         let mut names = certificate_names(cluster, &settings.extra_sans);
         // Steps and kube-vip use the local API, so that they work when the endpoint does not.
         names.push("127.0.0.1".into());
-        let component =
-            |flags: &Flags| (!flags.is_empty()).then(|| tree!({ "extraArgs": arguments(flags) }));
+        let [api_server, controller_manager, scheduler] = settings.components();
+        let mut api_server = self.component(&api_server).unwrap_or_else(|| tree!({}));
+        api_server.set(&["certSANs"], names);
         tree!({
-            "apiServer": { "certSANs": names, "extraArgs": arguments(&settings.api_server_args) },
+            "apiServer": api_server,
+            "certificateValidityPeriod": settings.certificate_minutes().map(|n| format!("{n}m")),
             "clusterName": &cluster.name,
             "controlPlaneEndpoint": cluster.endpoint.to_string(),
-            "controllerManager": component(&settings.controller_manager_args),
+            "controllerManager": self.component(&controller_manager),
             "imageRepository": &settings.image_repository,
-            "kubernetesVersion": &cluster.version,
             "networking": {
                 "dnsDomain": &settings.dns_domain,
                 "podSubnet": cluster.pod_ranges.join(","),
                 "serviceSubnet": cluster.service_ranges.join(","),
             },
             "proxy": (!settings.kube_proxy).then(|| tree!({ "disabled": true })),
-            "scheduler": component(&settings.scheduler_args),
+            "scheduler": self.component(&scheduler),
+        })
+    }
+
+    /// None if nothing is set for it.
+    fn component(&self, component: &Component) -> Option<Tree> {
+        let volumes = component.volumes.iter().enumerate().map(|(n, volume)| {
+            tree!({
+                "hostPath": &volume.path,
+                "mountPath": &volume.path,
+                "name": format!("extra-{}", n + 1),
+                "readOnly": !volume.writable,
+            })
+        });
+        // It reads its files only when it starts, so another content must make another manifest.
+        let files = component.files(self.machine);
+        (!component.flags.is_empty() || !component.volumes.is_empty() || files.is_some()).then(|| {
+            tree!({
+                "extraArgs": arguments(component.flags),
+                "extraEnvs": files.map(|files| tree!([{ "name": "POOLWRIGHT_FILES", "value": files }])),
+                "extraVolumes": (!component.volumes.is_empty()).then(|| volumes.collect::<Tree>()),
+            })
         })
     }
 
@@ -113,7 +161,7 @@ impl Node<'_> {
         let (first, second) = node_addresses(self.cluster, self.machine);
         let addresses = first.then(second.map(|address| format!(",{address}")).unwrap_or_default());
         tree!({
-            "criSocket": "unix:///run/containerd/containerd.sock",
+            "criSocket": CRI_SOCKET,
             "kubeletExtraArgs": [{ "name": "node-ip", "value": addresses }],
             "name": &self.machine.name,
             "taints": taints.collect::<Tree>(),

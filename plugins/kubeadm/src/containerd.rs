@@ -5,8 +5,7 @@ use poolwright_linux::script;
 use poolwright_linux::script::{FILES, Script};
 use poolwright_sdk::flavour::*;
 
-use crate::install::VERSION;
-use crate::membership::{LOCAL_API, SCRATCH};
+use crate::scripts::{LOCAL_API, SCRATCH, VERSION};
 use crate::{Kubeadm, Node};
 
 const RUNTIME: &str = include_str!("sh/runtime.sh");

@@ -5,17 +5,15 @@ use poolwright_linux::script;
 use poolwright_linux::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 use poolwright_sdk::flavour::*;
 
-use crate::membership::{LOCAL_API, PROGRESS, SCRATCH};
+use crate::scripts::{KUBELET, PROGRESS, VERSION};
 use crate::settings::{Cni, Install};
 use crate::{Node, containerd};
 
-pub(crate) const VERSION: &str = include_str!("sh/version.sh");
 const REPOSITORY: &str = include_str!("sh/repository.sh");
 
 const PACKAGES: Script = script!("install-packages", FILES, FETCH, APT, PROGRESS, REPOSITORY);
 const CHECK_VERSION: Script = script!("check-version", VERSION);
-const NODE: Script = script!("node", FILES, FETCH, APT, VERSION);
-const SNAPSHOT_ETCD: Script = script!("snapshot", SCRATCH, LOCAL_API);
+const NODE: Script = script!("node", FILES, FETCH, APT, VERSION, PROGRESS, KUBELET);
 const UPGRADE_CLUSTER: Script = script!("upgrade-cluster", VERSION);
 const UPGRADE_NODE: Script = script!("upgrade-node", FILES, VERSION);
 
@@ -30,8 +28,8 @@ impl Node<'_> {
             .step(self.configure()))
     }
 
-    /// The last moment before a node is drained, so it also checks what the upgrade will need.
-    pub(crate) fn snapshot(&self) -> Answer<Unit> {
+    /// Checks what the upgrade will need, before any node is drained.
+    pub(crate) fn before_upgrade(&self) -> Answer<Unit> {
         let supplies = match self.settings.install {
             Install::Packages => vec![
                 self.set_sources(),
@@ -44,12 +42,8 @@ impl Node<'_> {
                 vec![CHECK_VERSION.run("Check the installed version", arguments)]
             }
         };
-        let arguments = argv![&self.machine.name, self.etcd_host()];
-        let save = SNAPSHOT_ETCD.run("Take an etcd snapshot", arguments);
-        Ok(unit::once("snapshot", Moment::Snapshot)
-            .steps(self.check_containerd()?)
-            .steps(supplies)
-            .step(save.capture(SNAPSHOT).attempts(3).deadline(600)))
+        let unit = unit::once("before-upgrade", Moment::BeforeUpgrade);
+        Ok(unit.steps(self.check_containerd()?).steps(supplies))
     }
 
     pub(crate) fn upgrade_cluster(&self) -> Answer<Unit> {
@@ -128,6 +122,7 @@ impl Node<'_> {
             flags.join(" "),
             if self.settings.cni == Cni::Flannel { "flannel" } else { "none" },
         ];
-        NODE.run("Configure the kubelet", arguments).deadline(INSTALL_SECONDS)
+        let step = NODE.run("Configure the kubelet", arguments).deadline(INSTALL_SECONDS);
+        step.stdin(self.kubelet_configuration().unwrap_or_else(Text::empty))
     }
 }

@@ -1,17 +1,22 @@
 //! The kubeadm flavour for Poolwright.
 
+mod backup;
+mod certificates;
+mod components;
 mod config;
 mod containerd;
 mod flannel;
 mod install;
 mod membership;
 mod preflight;
+mod reconfigure;
 mod registries;
+mod scripts;
 mod settings;
 
 use poolwright_linux::check::{debian_like, pool_settings};
 use poolwright_linux::network::{NODES, check_family};
-use poolwright_linux::outside;
+use poolwright_linux::{diagnose, outside};
 use poolwright_sdk::flavour::*;
 
 use settings::Cni;
@@ -26,6 +31,11 @@ const TOKEN: &str = "join-token";
 const CERTIFICATE_KEY: &str = "certificate-key";
 /// Read from a control plane, so that a joining machine trusts no other server.
 const CA_HASH: &str = "ca-hash";
+/// A certificate and key for one kubelet, in case its own has lapsed.
+const KUBELET_LOGIN: &str = "kubelet-login";
+/// What a restore needs beside the snapshot: the authorities, the key of service accounts, and the
+/// encryption configuration.
+const CLUSTER_KEYS: &str = "cluster-keys";
 
 impl Flavour for Kubeadm {
     const NAME: &'static str = "kubeadm";
@@ -33,14 +43,17 @@ impl Flavour for Kubeadm {
     fn for_cluster(&self, cluster: &Cluster, peers: &[Peer]) -> Answer<Blueprint> {
         self.check(cluster)?;
         let mut blueprint = self.system(cluster).blueprint(Datastore::Voting, &[], peers)?;
-        let join_material = [
+        let passing = [
             declare::token(TOKEN, &[6, 16]).for_roles(NODES),
             declare::random_bytes(CERTIFICATE_KEY, 32).for_roles(&[CONTROL_PLANE]),
             declare::captured(CA_HASH).for_roles(NODES),
+            declare::captured(KUBELET_LOGIN).for_roles(NODES),
         ];
-        blueprint.secrets.extend(join_material.map(|secret| secret.lifetime(Lifetime::Attempt)));
+        blueprint.secrets.extend(passing.map(|secret| secret.lifetime(Lifetime::Attempt)));
+        blueprint.secrets.push(declare::captured(CLUSTER_KEYS).for_roles(&[CONTROL_PLANE]));
         blueprint.secrets.extend(self.registries.logins().secrets());
         blueprint.fixed.extend(self.fixed());
+        declare::endpoint_can_be_added(&mut blueprint);
         self.limits(cluster).declare(&mut blueprint);
         blueprint.warnings.extend(containerd::warning(self, cluster));
         if self.cni == Cni::Flannel {
@@ -59,12 +72,19 @@ impl Flavour for Kubeadm {
         let pool = pool_settings(&machine.pool, &machine.settings)?;
         let node = Node { settings: self, pool, cluster, machine };
         let needs = ["containerd:containerd", "conntrack:conntrack", "iptables:iptables"];
-        let mut units = system.node_units(containerd::SERVICE, &needs);
+        let mut units = system.node_units(machine, containerd::SERVICE, &needs);
         units.extend([node.install()?, node.join(), node.upgrade()?]);
+        units.extend([node.renew(), node.reconnect()]);
+        let services = ["kubelet", containerd::SERVICE];
+        units.extend(services.map(|service| diagnose::service(service, service, machine)));
         if node.is_control_plane() {
             units.extend(node.control_plane_units());
-            units.extend([node.snapshot()?, node.upgrade_cluster()?]);
+            units.extend([node.before_upgrade()?, node.upgrade_cluster()?, node.reconfigure()]);
+            units.extend([node.snapshot(), node.reset(), node.restore(), certificates::list()]);
+            units.extend(node.checks());
         }
+        // Last, since it needs kube-vip and a certificate with the endpoint's name.
+        units.push(node.endpoint());
         Ok(recipe(units))
     }
 }

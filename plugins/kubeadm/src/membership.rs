@@ -4,27 +4,24 @@ use poolwright_linux::network::speaks_ipv6;
 use poolwright_linux::outside::after_endpoint;
 use poolwright_linux::script::{AWAIT, MEMBERS, Script};
 use poolwright_linux::vip::KubeVip;
-use poolwright_linux::{interface, script};
+use poolwright_linux::{interface, script, withdraw};
 use poolwright_sdk::flavour::*;
 
+use crate::scripts::{COMPONENTS, ETCD, LOCAL_API, PROGRESS, RESET_NODE, SCRATCH};
 use crate::{CA_HASH, Node};
 
-pub(crate) const SCRATCH: &str = include_str!("sh/scratch.sh");
-pub(crate) const LOCAL_API: &str = include_str!("sh/local-api.sh");
-pub(crate) const PROGRESS: &str = include_str!("sh/progress.sh");
-const ETCD: &str = include_str!("sh/etcd.sh");
-
 const INITIALISE: Script = script!("initialise", PROGRESS, SCRATCH);
-const UNDO_INITIALISE: Script = script!("undo-initialise", PROGRESS);
+const UNDO_INITIALISE: Script = script!("undo-initialise", PROGRESS, RESET_NODE);
 const INVITE: Script = script!("invite", SCRATCH, LOCAL_API);
 const JOIN: Script = script!("join", PROGRESS, SCRATCH);
-const UNDO_JOIN: Script = script!("undo-join", PROGRESS, AWAIT, MEMBERS, ETCD);
+const UNDO_JOIN: Script = script!("undo-join", PROGRESS, RESET_NODE, AWAIT, MEMBERS, ETCD);
 const OBSERVE: Script = script!("observe", MEMBERS, ETCD);
 const STOP_API: Script = script!("stop-api", AWAIT);
+const MOVE_CLIENTS: Script = script!("move-clients", AWAIT, MEMBERS, ETCD, COMPONENTS);
 const REMOVE_MEMBER: Script = script!("remove-member", MEMBERS, ETCD);
 
 /// Long enough to pull the control plane's images, and shorter than the life of a join token.
-const KUBEADM_SECONDS: u32 = 1200;
+pub(crate) const KUBEADM_SECONDS: u32 = 1200;
 const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 
 impl Node<'_> {
@@ -80,6 +77,9 @@ impl Node<'_> {
         ];
         units.extend(kube_vip.unit(cluster, machine));
         units.extend(interface::unit(machine, "kubelet", kube_vip.manifest(cluster)));
+        let move_clients = MOVE_CLIENTS
+            .run("Move its clients and etcd's leadership", argv![&machine.name, self.etcd_host()]);
+        units.extend(withdraw::units_with(cluster, machine, &kube_vip, move_clients));
         units
     }
 

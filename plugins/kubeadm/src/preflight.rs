@@ -10,38 +10,12 @@ use poolwright_sdk::flavour::*;
 use poolwright_sdk::ipnet::IpNet;
 use poolwright_sdk::kubernetes::{Flags, Ranges};
 
+use crate::components::Component;
 use crate::settings::{Cni, Kubeadm, Pool};
 
 /// kubeadm wants 1700 MiB as Linux counts them, and Linux keeps at least a 64th for itself.
 const SMALLEST_CONTROL_PLANE: SmallestMachine =
     SmallestMachine { cores: 2, memory: Size::mib(1728) };
-
-/// The API server's flags that name a file which it must read.
-const FILE_FLAGS: &[&str] = &[
-    "admission-control-config-file",
-    "audit-policy-file",
-    "audit-webhook-config-file",
-    "authentication-config",
-    "authentication-token-webhook-config-file",
-    "authorization-config",
-    "authorization-webhook-config-file",
-    "egress-selector-config-file",
-    "encryption-provider-config",
-    "oidc-ca-file",
-    "token-auth-file",
-    "tracing-config-file",
-];
-
-/// The folders that the API server's pod has.
-const MOUNTED: &[&str] = &[
-    "/dev/",
-    "/etc/ca-certificates/",
-    "/etc/kubernetes/pki/",
-    "/etc/pki/",
-    "/etc/ssl/certs/",
-    "/usr/local/share/ca-certificates/",
-    "/usr/share/ca-certificates/",
-];
 
 impl Kubeadm {
     /// What `kubeadm init` never gets past, and what an edit can mend at any time.
@@ -62,8 +36,8 @@ impl Kubeadm {
         }
     }
 
-    /// The control plane's flags are fixed, and a cluster may have been helped past them by hand.
-    /// So they stop only a new one.
+    /// A cluster may have been helped past the control plane's flags by hand, so they stop only a
+    /// new one. In one that runs, the first control plane to get them stops the roll.
     pub(crate) fn limits(&self, cluster: &Cluster) -> Limits {
         let ranges = self.ranges(cluster);
         let mut limits = ranges.limits();
@@ -72,18 +46,7 @@ impl Kubeadm {
 
         let api_server = Flags::from_map(&setting("api-server-args"), &self.api_server_args);
         limits.founding.extend(node_port_problem(&api_server));
-        limits.founding.extend(FILE_FLAGS.iter().filter_map(|flag| {
-            let path = api_server.get(flag).filter(|path| !path.is_empty())?;
-            let help = "put the file under /etc/kubernetes/pki, with the control planes' `files`";
-            (!MOUNTED.iter().any(|folder| path.starts_with(folder))).then(|| {
-                api_server.problem(flag, format!("the API server's pod cannot see {path:?}"), help)
-            })
-        }));
-        if let Some(path) = self.scheduler_args.get("config").filter(|path| !path.is_empty()) {
-            let message = format!("the scheduler's pod cannot see {path:?}");
-            let problem = Problem::new(setting("scheduler-args/config"), message);
-            limits.founding.push(problem.help("remove it: that pod has no folder of the machine"));
-        }
+        limits.founding.extend(self.components().iter().flat_map(Component::unseen_files));
         limits
     }
 

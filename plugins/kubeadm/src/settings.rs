@@ -11,8 +11,9 @@ use poolwright_linux::vip;
 use poolwright_sdk::flavour::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
+use crate::components::Volume;
 use crate::registries::Registries;
 
 /// The first release that reads `kubeadm.k8s.io/v1beta4`.
@@ -53,8 +54,16 @@ pub struct Kubeadm {
     pub(crate) api_server_args: Flags,
     pub(crate) controller_manager_args: Flags,
     pub(crate) scheduler_args: Flags,
+    /// Files and folders of the machine that the component sees, at the same paths.
+    pub(crate) api_server_volumes: Vec<Volume>,
+    pub(crate) controller_manager_volumes: Vec<Volume>,
+    pub(crate) scheduler_volumes: Vec<Volume>,
+    /// How long the control planes' certificates last, such as `90d`, `12h` or `30m`.
+    pub(crate) certificate_lifetime: Option<String>,
     /// A pool's own `kubelet-args` are laid over these.
     pub(crate) kubelet_args: Flags,
+    /// Fields of `KubeletConfiguration`. A pool's own `kubelet-config` is laid over these.
+    pub(crate) kubelet_config: Map<String, Value>,
     pub(crate) proxy: Option<Proxy>,
     /// Further authorities for every machine to trust, in PEM.
     pub(crate) ca_certificates: Vec<String>,
@@ -82,7 +91,12 @@ impl Default for Kubeadm {
             api_server_args: Flags::new(),
             controller_manager_args: Flags::new(),
             scheduler_args: Flags::new(),
+            api_server_volumes: Vec::new(),
+            controller_manager_volumes: Vec::new(),
+            scheduler_volumes: Vec::new(),
+            certificate_lifetime: None,
             kubelet_args: Flags::new(),
+            kubelet_config: Map::new(),
             proxy: None,
             ca_certificates: Vec::new(),
             apt_mirror: None,
@@ -141,6 +155,7 @@ impl Default for Images {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Pool {
     pub kubelet_args: Flags,
+    pub kubelet_config: Map<String, Value>,
 }
 
 impl Kubeadm {
@@ -160,11 +175,7 @@ impl Kubeadm {
             ("cni", json!(self.cni)),
             ("kube-proxy", json!(self.kube_proxy)),
             ("schedule-on-control-planes", json!(self.schedule_on_control_planes)),
-            ("extra-sans", json!(self.extra_sans)),
             ("image-repository", json!(self.image_repository)),
-            ("api-server-args", json!(self.api_server_args)),
-            ("controller-manager-args", json!(self.controller_manager_args)),
-            ("scheduler-args", json!(self.scheduler_args)),
         ];
         values.into_iter().map(|(name, value)| (name.to_owned(), value.to_string()))
     }
@@ -201,16 +212,14 @@ impl Kubeadm {
             problems.word(setting("image-repository"), repository);
         }
         problems.word(setting("images/kube-vip"), &self.images.kube_vip);
-        check_names(&setting("api-server-args"), &self.api_server_args, &mut problems);
-        check_names(
-            &setting("controller-manager-args"),
-            &self.controller_manager_args,
-            &mut problems,
-        );
-        check_names(&setting("scheduler-args"), &self.scheduler_args, &mut problems);
+        for component in self.components() {
+            check_names(&component.setting("args"), component.flags, &mut problems);
+            component.check_volumes(&mut problems);
+        }
+        self.check_certificate_lifetime(&mut problems);
         check_kubelet(&setting("kubelet-args"), &self.kubelet_args, &mut problems);
         for pool in cluster.pools.iter().filter(|pool| NODES.contains(&pool.role.as_str())) {
-            if let Some(Pool { kubelet_args }) = problems.pool_settings(pool) {
+            if let Some(Pool { kubelet_args, .. }) = problems.pool_settings(pool) {
                 check_kubelet(
                     &pool_setting(&pool.name, "kubelet-args"),
                     &kubelet_args,

@@ -70,7 +70,6 @@ pub fn check_host(path: &str, name: &str, problems: &mut Problems) {
 /// What no running cluster can change, whatever its flavour.
 pub fn fixed(cluster: &Cluster) -> Vec<(String, String)> {
     vec![
-        ("endpoint".into(), cluster.endpoint.to_string()),
         ("pod-ranges".into(), cluster.pod_ranges.join(",")),
         ("service-ranges".into(), cluster.service_ranges.join(",")),
     ]

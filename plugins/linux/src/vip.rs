@@ -7,7 +7,7 @@ use crate::script::{AWAIT, FILES, Script};
 use crate::{API_PORT, script};
 
 const INSTALL: Script = script!("kube-vip", FILES);
-const RELEASE: Script = script!("release-vip", AWAIT);
+const RELEASE: Script = script!("release-vip", AWAIT, FILES);
 
 pub const DEFAULT_IMAGE: &str = "ghcr.io/kube-vip/kube-vip:v1.2.3";
 
@@ -24,7 +24,7 @@ pub struct KubeVip<'a> {
 impl KubeVip<'_> {
     /// None unless the endpoint is a VIP.
     pub fn install(&self, cluster: &Cluster, machine: &Machine) -> Option<Step> {
-        let vip = vip(cluster)?;
+        let vip = address(cluster)?;
         let mut arguments = argv![self.manifests, machine_address(machine)];
         arguments.extend(self.kubeconfigs.iter().map(|&path| Text::from(path)));
         Some(INSTALL.run("Set up kube-vip", arguments).stdin(self.pod(vip, machine).yaml()))
@@ -38,12 +38,12 @@ impl KubeVip<'_> {
 
     /// The file that names the interface. None unless the endpoint is a VIP.
     pub fn manifest(&self, cluster: &Cluster) -> Option<String> {
-        vip(cluster).map(|_| format!("{}/kube-vip.yaml", self.manifests))
+        address(cluster).map(|_| format!("{}/kube-vip.yaml", self.manifests))
     }
 
     /// Hands the address to another control plane, while this one's API still answers.
     pub fn release(&self, cluster: &Cluster) -> Option<Step> {
-        Some(RELEASE.run("Hand over the VIP", argv![self.manifests, vip(cluster)?]))
+        Some(RELEASE.run("Hand over the VIP", argv![self.manifests, address(cluster)?]))
     }
 
     fn pod(&self, vip: &str, machine: &Machine) -> Tree {
@@ -86,6 +86,7 @@ impl KubeVip<'_> {
     }
 }
 
-fn vip(cluster: &Cluster) -> Option<&str> {
+/// None unless the endpoint is a VIP.
+pub fn address(cluster: &Cluster) -> Option<&str> {
     (cluster.endpoint.kind == EndpointKind::Vip).then_some(&cluster.endpoint.host)
 }

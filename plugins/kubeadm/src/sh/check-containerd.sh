@@ -8,7 +8,7 @@ if [[ -n $3 ]]; then
 fi
 
 local_kubeconfig "${scratch:?}/admin.conf"
-nodes=$(kubectl --kubeconfig "$scratch/admin.conf" --cache-dir "$scratch/cache" get nodes --no-headers \
+nodes=$(local_kubectl get nodes --no-headers \
     -o custom-columns=NAME:.metadata.name,RUNTIME:.status.nodeInfo.containerRuntimeVersion)
 old=
 while read -r name runtime; do

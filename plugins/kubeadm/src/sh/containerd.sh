@@ -24,7 +24,7 @@ while (($#)); do
     shift 2
 done
 for file in /etc/containerd/certs.d/*/hosts.toml; do
-    [[ $wanted == *" $file "* ]] || ! grep -qsxF "$mark" "$file" || rm "$file"
+    [[ $wanted == *" $file "* ]] || ! grep -qsxF "$mark" "$file" || drop "$file"
     # An empty folder would hide `_default`.
     [[ -e $file ]] || rm -d "${file%/*}" 2>/dev/null || true
 done
@@ -32,6 +32,7 @@ done
 mode=644
 [[ -z $logins ]] || mode=600
 put /etc/containerd/config.toml $mode containerd <<<"$config"
+unmanage /etc/containerd/config.toml
 override=/etc/systemd/system/containerd.service.d/poolwright-release.conf
 if [[ -n $bin ]]; then
     printf '[Service]\nEnvironment=PATH=%s\nExecStart=\nExecStart=%s\n' "$bin:$PATH" "$bin/containerd" |

@@ -8,7 +8,7 @@ for package in "${@:6}"; do
 done
 # A version may go down after a failed init, join or upgrade, but never under a node that runs it.
 read -r status kubelet <<<"$(installed kubelet)"
-if [[ $status == installed && $(progress) =~ ^(initialised|joined)$ ]]; then
+if [[ $status == installed ]] && is_node; then
     dpkg --compare-versions "${kubelet%%-*}" le "$version" ||
         die "this node runs Kubernetes ${kubelet%%-*}, and is not downgraded to $version; raise \`version\`"
 fi

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# VERSION KUBELET-FLAGS CNI
+# VERSION KUBELET-FLAGS CNI; standard input holds a part of the kubelet's configuration, or nothing.
+settings=$(cat)
 check_version "$1" kubeadm kubelet kubectl
 
 if [[ $3 == flannel && ! -e /opt/cni/bin/bridge ]]; then
@@ -33,17 +34,29 @@ RestartSec=5
 [Install]
 WantedBy=multi-user.target
 END
+    unmanage $units/kubelet.service
+    unmanage $units/kubelet.service.d/10-kubeadm.conf
+fi
+
+flags=$2 part=/etc/poolwright/kubelet.conf.d/50-poolwright.conf
+if [[ -n $settings ]]; then
+    put $part 644 kubelet <<<"$settings"
+    flags="--config-dir=${part%/*} $flags"
+else
+    drop $part kubelet
 fi
 
 override=/etc/systemd/system/kubelet.service.d/90-poolwright.conf
-if [[ -n $2 ]]; then
-    put /etc/poolwright/kubelet.env 644 kubelet <<<"KUBELET_EXTRA_ARGS=$2"
+if [[ -n $flags ]]; then
+    put /etc/poolwright/kubelet.env 644 kubelet <<<"KUBELET_EXTRA_ARGS=$flags"
     printf '[Service]\nEnvironmentFile=/etc/poolwright/kubelet.env\n' | put $override 644 kubelet
 else
     drop $override kubelet
+    drop /etc/poolwright/kubelet.env
 fi
 
 running=$(systemctl show -P MainPID kubelet)
 [[ $running == 0 || /proc/$running/exe -ef $(command -v kubelet) ]] || owe kubelet
 settle kubelet try-restart
 systemctl --quiet enable kubelet
+! is_node || confirm_kubelet

@@ -13,6 +13,7 @@ fetch_key() {
 # accepts KEY: whether apt reads the repository with that key.
 accepts() {
     put $key 644 <<<"$1"
+    unmanage $key
     patiently apt-get -q -o Dir::Etc::SourceList=$list -o Dir::Etc::SourceParts=- \
         -o APT::Get::List-Cleanup=false update && ! grep -q '^Err:' <<<"$said"
 }
@@ -25,6 +26,7 @@ use_repository() {
     [[ -n $text && $text != http* ]] || text=$(fetch_key "${3:-${repository}Release.key}") ||
         die "there is no key for $repository; check \`version\`, \`package-mirror\`, \`package-key\`, \`proxy\` and \`ca-certificates\`"
     put $list 644 <<<"deb [signed-by=$key] $repository /"
+    unmanage $list
     for attempt in 1 2 3; do
         sleep $((attempt * 10 - 10))
         accepts "$text" && return

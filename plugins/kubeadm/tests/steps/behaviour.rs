@@ -21,8 +21,8 @@ fn documents(step: &Step) -> Vec<Value> {
 fn every_join_gets_new_material_and_pins_the_ca() {
     let cluster = sample(json!({}));
     let declared = blueprint_of(&cluster).secrets;
-    assert_eq!(declared.len(), 3);
-    assert!(declared.iter().all(|secret| secret.lifetime == Lifetime::Attempt));
+    let lasting = declared.iter().filter(|secret| secret.lifetime != Lifetime::Attempt);
+    assert_eq!(Vec::from_iter(lasting.map(|secret| &secret.name)), ["cluster-keys"]);
     for role in [CONTROL_PLANE, WORKER] {
         let recipe = recipe(&cluster, role);
         let [invite, join] = &unit(&recipe, "join").steps[..] else { panic!("two steps") };
@@ -41,7 +41,7 @@ fn every_join_gets_new_material_and_pins_the_ca() {
 }
 
 #[test]
-fn a_worker_receives_only_its_token_and_the_ca_hash_and_none_in_argv() {
+fn a_worker_receives_only_its_own_logins_and_the_ca_hash_and_none_in_argv() {
     let recipe = recipe(&sample(json!({})), WORKER);
     let mut received = Vec::new();
     for step in steps(&recipe) {
@@ -52,7 +52,7 @@ fn a_worker_receives_only_its_token_and_the_ca_hash_and_none_in_argv() {
             received.extend(secrets(&stdin(step)).map(String::from));
         }
     }
-    assert_eq!(received, ["ca-hash", "join-token"]);
+    assert_eq!(received, ["ca-hash", "join-token", "kubelet-login", "kubelet-login"]);
 }
 
 #[test]
@@ -77,7 +77,12 @@ fn no_setting_is_silently_ignored_on_a_running_cluster() {
         "api-server-args": { "v": "2" },
         "controller-manager-args": { "v": "2" },
         "scheduler-args": { "v": "2" },
+        "api-server-volumes": [{ "path": "/etc/audit" }],
+        "controller-manager-volumes": [{ "path": "/etc/cloud.conf" }],
+        "scheduler-volumes": [{ "path": "/etc/scheduler" }],
+        "certificate-lifetime": "90d",
         "kubelet-args": { "v": "2" },
+        "kubelet-config": { "maxPods": 50 },
         "proxy": { "url": "http://proxy.example:3128" },
         "kube-proxy": false,
     });
@@ -93,6 +98,44 @@ fn no_setting_is_silently_ignored_on_a_running_cluster() {
             changed(&before, &after).iter().any(|name| unit(&after, name).mode != Mode::Once);
         assert!(old.fixed != new.fixed || old.units != new.units || converges, "{key}");
     }
+}
+
+#[test]
+fn a_new_version_alone_reconfigures_no_control_plane() {
+    let before = sample(json!({}));
+    let after = Cluster { version: "v1.35.0".into(), ..before.clone() };
+    let [before, after] = [before, after].map(|cluster| recipe(&cluster, CONTROL_PLANE));
+    assert_eq!(unit(&before, "control-plane"), unit(&after, "control-plane"));
+}
+
+#[test]
+fn another_content_of_a_file_restarts_only_the_components_that_see_it() {
+    let cluster = sample(json!({ "api-server-volumes": [{ "path": "/etc/audit" }] }));
+    let configuration = |path: &str, digest: &str| {
+        let extra = json!({ "files": { path: digest } }).to_string();
+        let machine = Machine { extra, ..testing::machine(CONTROL_PLANE, 1) };
+        let recipe = call::for_machine::<Kubeadm>(&cluster, &machine, &[]).unwrap();
+        documents(&unit(&recipe, "control-plane").steps[0]).remove(1)
+    };
+    let [old, new] = ["aa", "bb"].map(|digest| configuration("/etc/audit/policy.yaml", digest));
+    assert_ne!(old["apiServer"], new["apiServer"]);
+    assert_eq!([&new["scheduler"], &new["controllerManager"]], [&Value::Null; 2]);
+    assert_eq!(configuration("/etc/auditors", "aa"), configuration("/etc/auditors", "bb"));
+}
+
+#[test]
+fn bad_volumes_and_lifetimes_are_refused() {
+    let paths = ["etc/audit", "/etc/../audit", "/etc/a", "/etc/a", "/etc/kubernetes/pki"];
+    let volumes = paths.map(|path| json!({ "path": path }));
+    let refused = refusals::<Kubeadm>(&sample(json!({ "api-server-volumes": volumes })));
+    let places = refused.lines().map(|line| line.split('/').nth(4).unwrap());
+    assert_eq!(Vec::from_iter(places), ["0", "1", "3", "4"], "{refused}");
+
+    let is_taken = |time: &&str| {
+        refusals::<Kubeadm>(&sample(json!({ "certificate-lifetime": time }))).is_empty()
+    };
+    let times = ["1m", "2m", "12h", "3650d", "3651d", "4294967295d", "1y", "90", "-1d", "", "é"];
+    assert_eq!(Vec::from_iter(times.into_iter().filter(is_taken)), ["2m", "12h", "3650d"]);
 }
 
 #[test]

@@ -68,25 +68,25 @@ fn every_nodes_containerd_is_checked_before_an_upgrade_drains_any() {
     let nodes =
         "a   containerd://2.1.4\nb   containerd://1.6.20~ds1\nc   <none>\nd   containerd://1.7.24";
     machine.stub("kubectl", &format!("echo '{nodes}'"));
-    run(&machine, &cluster("v1.37.0", json!({})), "snapshot").unwrap();
-    let report = run(&machine, &cluster("v1.38.0", json!({})), "snapshot").unwrap_err();
+    run(&machine, &cluster("v1.37.0", json!({})), "before-upgrade").unwrap();
+    let report = run(&machine, &cluster("v1.38.0", json!({})), "before-upgrade").unwrap_err();
     assert!(report.contains("2.0 or later, but b has 1.6.20~ds1, d has 1.7.24;"), "{report}");
     machine.stub("kubectl", "echo a containerd://2.1.4");
-    let report = run(&machine, &cluster("v1.38.0", json!({})), "snapshot").unwrap_err();
+    let report = run(&machine, &cluster("v1.38.0", json!({})), "before-upgrade").unwrap_err();
     assert!(report.contains("but the image has 1.6.20~ds1;"), "{report}");
 
     let supplied = cluster("v1.38.0", json!({ "containerd": { "artefact": "containerd" } }));
     upload(&machine, "v1.7.28");
-    let report = run(&machine, &supplied, "snapshot").unwrap_err();
+    let report = run(&machine, &supplied, "before-upgrade").unwrap_err();
     assert!(report.contains("but the artefact holds v1.7.28;"), "{report}");
     machine.write("/opt/poolwright/containerd.tar.gz", "something else");
-    assert!(run(&machine, &supplied, "snapshot").unwrap_err().contains("is no archive with"));
+    assert!(run(&machine, &supplied, "before-upgrade").unwrap_err().contains("is no archive with"));
     upload(&machine, "v2.2.0");
-    run(&machine, &supplied, "snapshot").unwrap();
+    run(&machine, &supplied, "before-upgrade").unwrap();
     assert!(!machine.read("/calls").contains("systemctl"));
 
     let recipe = recipe(&supplied, CONTROL_PLANE);
-    assert_eq!(unit(&recipe, "snapshot").moment, Moment::Snapshot);
+    assert_eq!(unit(&recipe, "before-upgrade").moment, Moment::BeforeUpgrade);
     for name in ["upgrade-cluster", "upgrade"] {
         let position =
             |title| unit(&recipe, name).steps.iter().position(|s| s.title.starts_with(title));

@@ -16,7 +16,7 @@ fn every_script_passes_shellcheck() {
         cluster.pools.iter().map(|pool| recipe(&cluster, &pool.role)).collect();
     recipes.extend(options().iter().map(|(_, cluster)| recipe(cluster, CONTROL_PLANE)));
     let scripts = scripts(&recipes);
-    assert_eq!(scripts.len(), 26, "{:?}", scripts.keys());
+    assert!(scripts.len() > 45, "{:?}", scripts.keys());
     assert_eq!(shellcheck(&scripts), "");
 }
 

@@ -48,6 +48,10 @@ fn options() -> Vec<(&'static str, Cluster)> {
         "scheduler-args": { "v": "2" },
         "kubelet-args": { "max-pods": "50" },
     });
+    let volumes = json!({
+        "api-server-volumes": [{ "path": "/etc/audit" }, { "path": "/var/log/audit", "writable": true }],
+        "scheduler-volumes": [{ "path": "/etc/scheduler.yaml" }],
+    });
     let names = json!({ "extra-sans": ["k8s.example"], "dns-domain": "demo.local" });
     let mirrors = json!({ "package-mirror": "http://mirror.example/", "image-repository": "mirror.example/k8s" });
     let own_network =
@@ -64,6 +68,9 @@ fn options() -> Vec<(&'static str, Cluster)> {
         ),
         ("proxy with a login", sample(json!({ "proxy": { "url-secret": "office-proxy" } }))),
         ("flags", sample(flags)),
+        ("volumes", sample(volumes)),
+        ("short certificates", sample(json!({ "certificate-lifetime": "30d" }))),
+        ("kubelet configuration", sample(json!({ "kubelet-config": { "maxPods": 50 } }))),
         ("names", sample(names)),
         ("own network", sample(own_network)),
         ("dual stack", dual),

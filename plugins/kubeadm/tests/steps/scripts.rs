@@ -138,12 +138,26 @@ fn only_an_unfinished_init_is_ever_reset() {
 }
 
 #[test]
+fn a_restore_that_was_cut_short_never_ends_in_an_empty_cluster() {
+    let (_folder, machine) = machine();
+    let initialise = unit_of(CONTROL_PLANE, "initialise");
+    let (init, undo) = (initialise.steps.last().unwrap(), &initialise.clean_up[0]);
+    machine.write(PROGRESS, "restored\n");
+    machine.write("/run/fail", "");
+    machine.run(init).unwrap_err();
+    machine.run(undo).unwrap();
+    assert!(machine.run(init).unwrap_err().contains("run `engine restore` again"));
+    assert_eq!(machine.read("/calls").lines().count(), 1);
+}
+
+#[test]
 fn a_node_that_somebody_else_made_is_left_alone() {
     let (_folder, machine) = machine();
     machine.write("/etc/kubernetes/kubelet.conf", "");
     let (initialise, join) = (unit_of(CONTROL_PLANE, "initialise"), unit_of(CONTROL_PLANE, "join"));
     machine.run(&initialise.clean_up[0]).unwrap();
-    for step in [initialise.steps.last().unwrap(), &join.steps[1], &join.clean_up[0]] {
+    let reset = &unit_of(CONTROL_PLANE, "reset").steps[0];
+    for step in [initialise.steps.last().unwrap(), &join.steps[1], &join.clean_up[0], reset] {
         assert!(machine.run(step).unwrap_err().contains("did not set up"));
     }
     assert_eq!(machine.read("/calls"), "");
@@ -166,7 +180,7 @@ fn a_half_joined_member_is_removed_before_its_machine_is_reset() {
     }
     machine.run(&unit_of(CONTROL_PLANE, "join").clean_up[0]).unwrap();
     let calls = machine.read("/calls");
-    let [_list, remove, reset] = calls.lines().collect::<Vec<_>>()[..] else { panic!("{calls}") };
+    let [_list, remove, reset, ..] = Vec::from_iter(calls.lines())[..] else { panic!("{calls}") };
     assert!(remove.contains(r#"-d {"ID":"7"}"#) && remove.ends_with("member/remove"), "{remove}");
     assert!(reset.starts_with("kubeadm reset"), "{reset}");
     assert_eq!(machine.read(PROGRESS), "none\n");
@@ -192,9 +206,8 @@ fn etcd_is_dialled_on_the_loopback_address_of_its_own_family() {
         (recipe(&sample(json!({})), CONTROL_PLANE), "https://127.0.0.1:2379"),
         (on_ipv6::<Kubeadm>(sample(json!({})), CONTROL_PLANE), "https://[::1]:2379"),
     ] {
-        for name in ["observe", "leave", "remove", "snapshot"] {
+        for name in ["observe", "leave", "remove"] {
             machine.write("/calls", "");
-            machine.write("/var/lib/etcd/poolwright-snapshot.db", "");
             machine.run(unit(&recipe, name).steps.last().unwrap()).unwrap();
             let calls = machine.read("/calls");
             assert!(calls.contains(url), "{name}: {calls}");
@@ -262,7 +275,9 @@ fn haproxy_is_reloaded_only_for_a_valid_change_and_not_installed_twice() {
     machine.stub("haproxy", "test ! -e /run/fail");
     let mut cluster = with_every_role(VERSION, json!({}));
     let run = |cluster: &Cluster| {
-        recipe(cluster, BALANCER).units.iter().try_for_each(|unit| machine.run_unit(unit).map(drop))
+        let mut units = recipe(cluster, BALANCER).units;
+        units.retain(|unit| unit.moment == Moment::Prepare);
+        units.iter().try_for_each(|unit| machine.run_unit(unit).map(drop))
     };
     run(&cluster).and(run(&cluster)).unwrap();
     cluster.pools[0].size = 5;

@@ -86,7 +86,7 @@ fn they_reach_running_machines_of_every_role_and_lead_an_upgrade() {
         for role in plain.pools.iter().map(|pool| &*pool.role) {
             let after = recipe(&edited, role);
             let expected: &[&str] = match role {
-                CONTROL_PLANE => &["system", "upgrade", "snapshot", "upgrade-cluster"],
+                CONTROL_PLANE => &["system", "upgrade", "before-upgrade", "upgrade-cluster"],
                 WORKER => &["system", "upgrade"],
                 _ => &["packages"],
             };

@@ -4,7 +4,7 @@ config=$(cat)
 put /etc/poolwright/haproxy.candidate 644 <<<"$config"
 haproxy -c -q -f /etc/poolwright/haproxy.candidate || haproxy -c -f /etc/poolwright/haproxy.candidate
 put /etc/haproxy/haproxy.cfg 644 haproxy <<<"$config"
-rm /etc/poolwright/haproxy.candidate
+drop /etc/poolwright/haproxy.candidate
 
 # A reload keeps open connections.
 settle haproxy reload-or-restart

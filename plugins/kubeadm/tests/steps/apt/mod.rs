@@ -146,7 +146,7 @@ fn an_upgrade_fetches_its_packages_before_any_drain_and_names_a_missing_version(
     machine.install("v1.34.2", json!({})).unwrap();
     let download = |version| {
         let recipe = machine.recipe(version, json!({}));
-        let mut steps = unit(&recipe, "snapshot").steps.iter();
+        let mut steps = unit(&recipe, "before-upgrade").steps.iter();
         machine.root.run(steps.find(|step| step.title.starts_with("Download")).unwrap())
     };
     assert_eq!(
