@@ -2,12 +2,18 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod backup;
+mod certificates;
 mod changes;
 mod control_plane;
+mod dead_host;
 mod demo;
+mod doctor;
 mod errors;
+mod evacuate;
 mod failed_runs;
 mod first_run;
+mod flavours;
 mod host_keys;
 mod init;
 mod intent;
@@ -18,8 +24,11 @@ mod observation;
 #[path = "../../engine/crates/openstack/tests/provider/mock.rs"]
 mod openstack_mock;
 mod planning;
+mod reboot;
+mod reconfigure;
 mod released;
 mod removal;
+mod restore;
 mod safety;
 mod saved_plans;
 mod secrets;

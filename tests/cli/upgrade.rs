@@ -1,6 +1,8 @@
 //! Upgrades: a snapshot, the control planes singly, then the workers.
 
+use poolwright_model::state::{Journal, SecretKey};
 use poolwright_model::wit::steps::Moment;
+use poolwright_state::{KeySource, Location, Store};
 
 use crate::demo::Demo;
 
@@ -41,6 +43,57 @@ fn control_planes_go_first_and_singly_and_a_new_worker_waits_for_them() {
     );
     assert_eq!(kubelets(&demo), ["v1.34.3"; 6]);
     assert!(!demo.sim("state snapshot").success().stdout.is_empty());
+}
+
+#[test]
+fn the_snapshot_is_sealed_in_the_state_can_be_restored_and_goes_with_the_cluster() {
+    let demo = Demo::built(&[]);
+    demo.set("v1.33.4", "v1.34.3");
+    let ran = demo.converge(demo.faults("snapshot-size: 3000000"));
+    assert!(ran.stderr.contains("`engine restore --before-upgrade`"), "{ran}");
+    let snapshot = demo.sim("state snapshot").success().stdout;
+    assert!(snapshot.starts_with("A simulated snapshot") && snapshot.len() == 3_000_000);
+    let state = std::fs::read(demo.path(".poolwright/simulation/state.db")).unwrap();
+    assert!(!String::from_utf8_lossy(&state).contains("A simulated snapshot"));
+
+    demo.set("v1.34.3", "v1.33.4");
+    demo.sim("restore --before-upgrade --yes").success();
+    demo.assert_settled();
+    assert_eq!(kubelets(&demo), ["v1.33.4"; 3]);
+
+    demo.sim("destroy --yes").success();
+    demo.converge("");
+    demo.sim("state snapshot").refused(&["no upgrade has taken a snapshot"]);
+}
+
+#[test]
+fn a_snapshot_that_fails_stops_the_upgrade_unless_it_is_skipped() {
+    let demo = Demo::built(&[]);
+    demo.set("v1.33.4", "v1.34.3");
+    demo.run(demo.faults("botched-steps: [Take an etcd snapshot]")).refused(&["demo-control-1"]);
+    assert_eq!(kubelets(&demo), ["v1.33.4"; 3]);
+    let steps = demo.steps_during(|| drop(demo.converge("--skip-snapshot")));
+    assert!(steps.iter().all(|step| step.moment != Moment::Snapshot));
+    assert_eq!(kubelets(&demo), ["v1.34.3"; 3]);
+    demo.sim("state snapshot").refused(&["no upgrade has taken a snapshot"]);
+}
+
+#[test]
+fn the_snapshot_that_the_first_release_kept_is_printed_until_the_next_upgrade() {
+    let demo = Demo::built(&[]);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let location = Location::Folder(demo.path(".poolwright/simulation"));
+        let store = Store::open(&location, KeySource::File(demo.path("config/poolwright/key")));
+        let lease = store.await.unwrap().lock("local", "demo", "run").await.unwrap();
+        let row = (SecretKey::cluster("datastore-snapshot"), b"in one row".to_vec().into());
+        lease.save_secrets(&[row]).await.unwrap();
+        lease.release("succeeded").await.unwrap();
+    });
+    assert_eq!(demo.sim("state snapshot").success().stdout, "in one row");
+    demo.sim("restore --before-upgrade --yes").refused(&["earlier release", "state snapshot"]);
+    demo.set("v1.33.4", "v1.34.3");
+    demo.converge("");
+    assert!(demo.sim("state snapshot").success().stdout.starts_with("A simulated snapshot"));
 }
 
 #[test]

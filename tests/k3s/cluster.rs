@@ -37,38 +37,70 @@ impl Cluster {
                 "kube-proxy-arg": ["conntrack-max-per-core=0"],
             });
         }
+        let mut cluster = Self { document, stand_in: StandIn::start(), site };
         if servers > 1 {
-            document["endpoint"] = json!({ "balancer": "front" });
-            document["pools"]["front"] =
-                json!({ "role": "balancer", "size": 1, "addresses": "10.77.0.10-10.77.0.10" });
+            cluster.add_balancer();
         }
-        Self { document, stand_in: StandIn::start(), site }
+        cluster
+    }
+
+    pub fn add_database(&mut self) {
+        self.document["pools"]["db"] =
+            json!({ "role": "support", "size": 1, "addresses": "10.77.0.30-10.77.0.30" });
+    }
+
+    pub fn add_balancer(&mut self) {
+        self.document["endpoint"] = json!({ "balancer": "front" });
+        self.document["pools"]["front"] =
+            json!({ "role": "balancer", "size": 1, "addresses": "10.77.0.10-10.77.0.10" });
     }
 
     /// Applies the document, after which nothing may be left to do.
     #[track_caller]
     pub fn apply(&self, stage: &str) -> String {
+        let output = self.try_apply(stage, 0);
+        self.assert_settled();
+        output
+    }
+
+    #[track_caller]
+    pub fn try_apply(&self, stage: &str, code: i32) -> String {
         self.site.stage(stage);
         self.site.write("cluster.yaml", &format!("{:#}", self.document));
-        let output = self.engine(&["run", "cluster.yaml", "--yes"]);
+        self.expect(code, &["run", "cluster.yaml", "--yes"])
+    }
+
+    #[track_caller]
+    pub fn assert_settled(&self) {
         self.engine(&["plan", "cluster.yaml", "--detailed-exitcode"]);
-        output
+    }
+
+    #[track_caller]
+    pub fn engine(&self, arguments: &[&str]) -> String {
+        self.expect(0, arguments)
     }
 
     /// Gives up long before the engine would stop waiting for k3s, and shows why k3s did not start.
     #[track_caller]
-    pub fn engine(&self, arguments: &[&str]) -> String {
-        let seconds = if stand_in::is_real() { "900" } else { "100" };
+    pub fn expect(&self, code: i32, arguments: &[&str]) -> String {
+        let seconds = if stand_in::is_real() { "900" } else { "150" };
         let mut engine = Command::new("timeout");
         engine.args(["-s", "KILL", seconds]).arg(self.site.path("engine")).args(arguments);
+        engine.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a long passphrase for the lab");
         let ran = engine.stdin(Stdio::null()).output().unwrap();
         let output = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
-        for machine in self.site.lab.machines().iter().filter(|_| !ran.status.success()) {
+        let as_expected = ran.status.code() == Some(code);
+        for machine in self.site.lab.machines().iter().filter(|_| !as_expected) {
             let journal = self.site.lab.try_sh(machine, "journalctl -o cat -n 8 -u 'k3s*'");
             eprintln!("{machine}:\n{}", String::from_utf8_lossy(&journal.stdout));
         }
-        assert!(ran.status.success(), "engine {arguments:?}: {}\n{output}", ran.status);
+        assert!(as_expected, "engine {arguments:?}: {}\n{output}", ran.status);
         output
+    }
+
+    /// Deletes a machine without the engine's knowledge.
+    pub fn lose(&self, machine: &str) {
+        self.site.by_hand(&format!("k-{machine}"), &[("POST", "/status/stop"), ("DELETE", "")]);
     }
 
     /// The nodes on which k3s has started since the last call, in order.
@@ -81,22 +113,33 @@ impl Cluster {
         self.site.lab.sh(&format!("k-{machine}"), line)
     }
 
+    /// Calls a server's own API. `request` is a path under `/api/v1`, and options for curl.
     #[track_caller]
-    pub fn node(&self, server: &str, name: &str) -> Value {
+    pub fn api(&self, server: &str, request: &str) -> Value {
         let curl = "cd /var/lib/rancher/k3s/server/tls; curl -sS -m 10 --cacert server-ca.crt --cert client-admin.crt --key client-admin.key";
-        let answer =
-            self.sh(server, &format!("{curl} https://127.0.0.1:6443/api/v1/nodes/k-{name}"));
+        let answer = self.sh(server, &format!("{curl} https://127.0.0.1:6443/api/v1/{request}"));
         serde_json::from_str(&answer).unwrap()
     }
 
-    /// Puts the last upgrade's snapshot in `/root/snapshot` of a machine, as the manual says.
     #[track_caller]
-    pub fn copy_snapshot(&self, machine: &str) {
-        let line = format!(
-            "\"$0\" state snapshot >snapshot && \
-             ./engine ssh k-{machine} -- sudo install -m 600 /dev/stdin /root/snapshot <snapshot"
-        );
+    pub fn node(&self, server: &str, name: &str) -> Value {
+        self.api(server, &format!("nodes/k-{name}"))
+    }
+
+    #[track_caller]
+    pub fn assert_members(&self, ordinals: &[u32]) {
+        let Some(world) = self.stand_in.world() else { return };
+        let names = world.members.iter().map(|(name, _)| &name[..name.len() - 9]);
+        let mut found = Vec::from_iter(names);
+        found.sort_unstable();
+        assert_eq!(found, Vec::from_iter(ordinals.iter().map(|n| format!("k-server-{n}"))));
+    }
+
+    /// The snapshot from before the last upgrade, after it has passed through a shell's `filter`.
+    #[track_caller]
+    pub fn last_snapshot(&self, filter: &str) -> String {
+        let line = format!("\"$0\" state snapshot >snapshot && <snapshot {filter}");
         let mut sh = self.site.command("timeout");
-        succeed(sh.args(["60", "sh", "-c", &line, env!("CARGO_BIN_EXE_engine")]));
+        succeed(sh.args(["60", "sh", "-c", &line, env!("CARGO_BIN_EXE_engine")]))
     }
 }

@@ -14,25 +14,17 @@ fn upload(cluster: &mut Cluster, version: &str) {
     cluster.document["flavour"]["version"] = json!(version);
 }
 
-#[track_caller]
-fn assert_members(cluster: &Cluster, ordinals: &[u32]) {
-    let Some(world) = cluster.stand_in.world() else { return };
-    let mut found = Vec::from_iter(world.members.iter().map(|(name, _)| &name[..name.len() - 9]));
-    found.sort_unstable();
-    assert_eq!(found, Vec::from_iter(ordinals.iter().map(|n| format!("k-server-{n}"))));
-}
-
 #[test]
 #[ignore = "needs root and the kube lab"]
 fn embedded_etcd_survives_the_loss_and_removal_of_servers() {
     let mut cluster = Cluster::new("k3s-etcd", 3, json!({ "artefact": "k3s" }));
     upload(&mut cluster, &stand_in::version());
     cluster.apply("create");
-    assert_members(&cluster, &[1, 2, 3]);
+    cluster.assert_members(&[1, 2, 3]);
 
-    cluster.site.by_hand("k-server-1", &[("POST", "/status/stop"), ("DELETE", "")]);
+    cluster.lose("server-1");
     cluster.apply("rebuild the first server");
-    assert_members(&cluster, &[1, 2, 3]);
+    cluster.assert_members(&[1, 2, 3]);
 
     if cluster.take_starts().is_some() {
         upload(&mut cluster, NEXT_VERSION);
@@ -41,17 +33,13 @@ fn embedded_etcd_survives_the_loss_and_removal_of_servers() {
             cluster.take_starts().unwrap(),
             ["k-server-1", "k-server-2", "k-server-3", "k-agent-1"]
         );
-        cluster.copy_snapshot("server-3");
-        assert_eq!(
-            cluster.sh("server-3", "cat /root/snapshot"),
-            format!("snapshot at {}\n", stand_in::version())
-        );
+        cluster.last_snapshot("grep -x '[0-9][0-9]*'");
     }
 
     cluster.document["pools"]["server"]["retired"] = json!([2]);
     cluster.document["pools"]["server"]["size"] = json!(2);
     cluster.apply("remove the middle server");
-    assert_members(&cluster, &[1, 3]);
+    cluster.assert_members(&[1, 3]);
     assert_eq!(cluster.node("server-1", "server-2")["code"], 404);
     assert!(!cluster.sh("front-1", "cat /etc/haproxy/haproxy.cfg").contains("k-server-2"));
 }
@@ -62,7 +50,7 @@ fn one_server_on_sqlite_comes_back_after_a_power_cut() {
     let mut cluster =
         Cluster::new("k3s-sqlite", 1, json!({ "datastore": "sqlite", "release-mirror": MIRROR }));
     cluster.apply("create");
-    assert_members(&cluster, &[]);
+    cluster.assert_members(&[]);
 
     cluster.site.stage("cut the power");
     for (machine, service) in [("k-server-1", "k3s"), ("k-agent-1", "k3s-agent")] {
@@ -78,7 +66,6 @@ fn one_server_on_sqlite_comes_back_after_a_power_cut() {
         cluster.document["flavour"]["settings"]["sha256"] =
             json!(sha256(stand_in::binary(NEXT_VERSION)));
         cluster.apply("upgrade");
-        cluster.copy_snapshot("server-1");
-        assert_eq!(cluster.sh("server-1", "tar -tzf /root/snapshot"), "db/\ndb/state.db\ntoken\n");
+        assert_eq!(cluster.last_snapshot("tar -tz"), "db/\ndb/state.db\ntoken\n");
     }
 }

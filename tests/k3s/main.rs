@@ -8,6 +8,8 @@ mod datastores;
 mod examples;
 #[path = "../lab/mod.rs"]
 mod lab;
+mod maintenance;
+mod restore;
 #[allow(dead_code)]
 #[path = "../kube/site.rs"]
 mod site;

@@ -22,6 +22,7 @@ fn a_cluster_on_mariadb_is_built_changed_and_upgraded() {
         "server-config": { "etcd-s3-folder": AWKWARD },
     });
     let mut cluster = Cluster::new("k3s-support", 2, settings);
+    cluster.add_database();
     cluster.site.write("secret", AWKWARD);
     succeed(
         Command::new("ssh-keygen")
@@ -33,7 +34,6 @@ fn a_cluster_on_mariadb_is_built_changed_and_upgraded() {
     document["secrets"] = json!({ "awkward": { "file": "./secret" } });
     document["ssh"] = json!({ "authorized-keys": [key.trim()] });
     let pools = &mut document["pools"];
-    pools["db"] = json!({ "role": "support", "size": 1, "addresses": "10.77.0.30-10.77.0.30" });
     pools["front"]["settings"] = json!({ "ingress": { "http": 30080, "https": 30443 } });
     pools["agent"]["taints"] = json!(["first=yes:NoSchedule"]);
     pools["agent"]["files"] = json!([
@@ -80,12 +80,7 @@ fn a_cluster_on_mariadb_is_built_changed_and_upgraded() {
         cluster.apply("upgrade");
         let starts = cluster.take_starts().unwrap();
         assert_eq!(starts, ["k-server-1", "k-server-2", "k-agent-1", "k-agent-2"]);
-        // The stand-in adds a row at each start of a server.
-        let rows = || cluster.sh("db-1", "mariadb -Ne 'SELECT COUNT(*) FROM kubernetes.kine'");
-        assert_eq!(rows(), "6\n");
-        cluster.copy_snapshot("db-1");
-        cluster.sh("db-1", "gunzip < /root/snapshot | mariadb kubernetes");
-        assert_eq!(rows(), "4\n");
+        cluster.last_snapshot("gunzip | grep 'INSERT INTO `kine`'");
     }
 }
 

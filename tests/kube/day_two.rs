@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::lab::{NETWORK, NEWER, OLDER, eventually, succeed};
+use crate::lab::{NETWORK, NEWER, OLDER, succeed};
 use crate::site::Site;
 use crate::watch;
 
@@ -64,11 +64,11 @@ addons: [{{ name: shop, file: ./workload.yaml, timeout: 2m }}]
     a_budget_blocks_a_drain_until_it_has_room(&site);
     the_cluster_is_upgraded(&site);
     assert_eq!(pods.end(), 1, "the budget's last pod always ran");
-    the_manual_restores_the_snapshot(&site);
+    a_backup_is_restored_onto_the_same_control_plane(&site);
 }
 
 /// The cluster file's lines for a version whose binaries the engine uploads.
-fn release(site: &Site, version: &str) -> String {
+pub fn release(site: &Site, version: &str) -> String {
     let artefacts = ["kubeadm", "kubelet", "kubectl"].map(|name| {
         let path = site.lab.program(version, name);
         let sum = succeed(Command::new("sha256sum").arg(&path));
@@ -137,22 +137,15 @@ fn the_cluster_is_upgraded(site: &Site) {
     assert!(site.kubectl("version").contains(&format!("Server Version: v{NEWER}")));
 }
 
-fn the_manual_restores_the_snapshot(site: &Site) {
+fn a_backup_is_restored_onto_the_same_control_plane(site: &Site) {
     site.stage("restore");
-    site.kubectl("create configmap after-the-snapshot");
-    let manual = include_str!("../../docs/kubeadm.md").split_once("### Restoring").unwrap().1;
-    let manual = manual.replace("demo-control-1", CONTROL).replace("192.168.0.11", "10.77.0.11");
-    let blocks = manual.split("```sh").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let [copy, stop, restore, start] = Vec::from_iter(blocks)[..] else { panic!("not four steps") };
-
-    let copy = copy.replace("MACHINE", CONTROL).replace("engine ", r#""$0" "#);
-    succeed(site.command("bash").args(["-ec", &copy, env!("CARGO_BIN_EXE_engine")]));
-    site.lab.sh(CONTROL, stop);
-    let has_stopped = || !site.lab.try_sh(CONTROL, "pgrep -x etcd").status.success();
-    eventually("etcd to stop", 120, || has_stopped().then_some(()));
-    site.lab.sh(CONTROL, &format!("set -e{restore}{start}"));
-
-    let maps = eventually("the API", 180, || site.try_kubectl("get configmaps -o name"));
-    assert_eq!(maps.trim(), "configmap/kube-root-ca.crt");
+    site.expect(0, &["backup", "two.backup"]);
+    site.kubectl("create configmap after-the-backup");
+    let boot = || site.lab.sh(CONTROL, "cat /proc/sys/kernel/random/boot_id");
+    let before = boot();
+    site.expect(0, &["restore", "two.backup", "--yes"]);
+    site.expect(0, &["plan", "cluster.yaml", "--detailed-exitcode"]);
+    assert_eq!(boot(), before);
+    assert_eq!(site.kubectl("get configmaps -o name").trim(), "configmap/kube-root-ca.crt");
     site.run_pod("restored", WORKERS[1]);
 }

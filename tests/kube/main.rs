@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bare;
+mod certificates;
 mod cluster;
 mod company;
 mod day_two;
@@ -10,6 +11,8 @@ mod first_cluster;
 mod high_availability;
 #[path = "../lab/mod.rs"]
 mod lab;
+mod maintenance;
+mod probe;
 mod qemu;
 mod readme;
 mod served;

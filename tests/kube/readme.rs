@@ -3,10 +3,10 @@
 use crate::lab::{Kind, NEWER, OLDER, eventually};
 use crate::site::Site;
 
-const CONTROL: [&str; 3] = ["demo-control-1", "demo-control-2", "demo-control-3"];
+pub const CONTROL: [&str; 3] = ["demo-control-1", "demo-control-2", "demo-control-3"];
 pub const WORKER: &str = "demo-workers-1";
-const NODES: [&str; 4] = [CONTROL[0], CONTROL[1], CONTROL[2], WORKER];
-const VIP: &str = "192.168.0.200";
+pub const NODES: [&str; 4] = [CONTROL[0], CONTROL[1], CONTROL[2], WORKER];
+pub const VIP: &str = "192.168.0.200";
 
 impl Site {
     /// A site of bare machines and the README's file, with the lab's image and one worker.

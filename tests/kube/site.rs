@@ -32,7 +32,7 @@ impl Site {
         let work = lab.work();
         // A script, so that a lab that is kept can be driven by hand in the same way.
         let script = format!(
-            "#!/bin/sh\ncd '{}' && verb=$1 && shift\nexport XDG_CONFIG_HOME=$PWD/config XDG_CACHE_HOME=$PWD/cache\nexec '{}' \"$verb\" --site site.yaml \"$@\"\n",
+            "#!/bin/sh\ncd '{}' && verb=$1 && shift\nexport XDG_CONFIG_HOME=$PWD/config XDG_CACHE_HOME=$PWD/cache\nexport POOLWRIGHT_BACKUP_PASSPHRASE=for-the-lab-alone\nexec '{}' \"$verb\" --site site.yaml \"$@\"\n",
             work.display(),
             env!("CARGO_BIN_EXE_engine"),
         );
@@ -108,7 +108,12 @@ impl Site {
     /// Applies cluster.yaml, and sends SIGKILL once the shell line succeeds on `machine`.
     #[track_caller]
     pub fn kill_run_when(&self, machine: &str, line: &str) {
-        let mut running = self.spawn(&["run", "cluster.yaml", "--yes"]);
+        self.kill_when(&["run", "cluster.yaml", "--yes"], machine, line);
+    }
+
+    #[track_caller]
+    pub fn kill_when(&self, arguments: &[&str], machine: &str, line: &str) {
+        let mut running = self.spawn(arguments);
         eventually(line, RUN_SECONDS, || {
             assert!(running.process.try_wait().unwrap().is_none(), "the engine ended early");
             self.lab.try_sh(machine, line).status.success().then_some(())

@@ -65,7 +65,7 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
             walked += 1;
         }
     }
-    assert_eq!(walked, 15);
+    assert_eq!(walked, 18);
     assert_eq!(viewer.get("/v1/clusters"), json!(["ours"]));
     assert_eq!(viewer.get("/v1/components")[0]["digest"], digest);
     assert_eq!(planner.send("GET", "/v1/clusters/ours/outputs/kubeconfig", Vec::new()).0, 403);

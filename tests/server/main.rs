@@ -28,6 +28,7 @@ mod intents;
 mod judges;
 mod load;
 mod machines;
+mod maintenance;
 mod platform;
 mod released;
 mod runs;

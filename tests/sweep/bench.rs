@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use poolwright_model::event::{Event, EventKind, Watcher};
-use poolwright_model::intent::{self, Intent};
+use poolwright_model::intent::{self, Intent, Options};
 use poolwright_model::mark::LOCAL_TENANT;
 use poolwright_model::plan::Summary;
 use poolwright_model::state::{Journal, State};
 use poolwright_model::{Failure, Result};
-use poolwright_runner::{Connection, Planned, Policy, Runner};
+use poolwright_runner::{Backup, BackupFile, Connection, Planned, Policy, Runner};
 use poolwright_sim::{Effect, Faults, Injection, Limits, Pve, Sim, Vm};
 use poolwright_state::{KeySource, Location, Store};
 use tempfile::TempDir;
@@ -30,6 +30,9 @@ const HUNG: Duration = Duration::from_secs(20);
 #[derive(Debug, Clone)]
 pub enum Goal {
     Build(Design, Intent),
+    /// Into the bench's one backup file.
+    Backup,
+    Restore(Design, Options),
     Destroy,
 }
 
@@ -74,6 +77,8 @@ pub struct Bench {
     pub foreign_disks: BTreeSet<String>,
     /// The serials of the VMs that have data, which the user has not given up.
     holding_data: Mutex<BTreeSet<u64>>,
+    /// The serials of the VMs that died with their host, until it is back.
+    pub dead: BTreeSet<u64>,
     /// An older state has been put back, and no run has finished since.
     pub state_is_old: AtomicBool,
     /// An older state has ever been put back.
@@ -89,6 +94,7 @@ pub struct Snapshot {
     files: Files,
     holding_data: BTreeSet<u64>,
     strangers: BTreeMap<u64, Vm>,
+    dead: BTreeSet<u64>,
 }
 
 impl Bench {
@@ -108,6 +114,7 @@ impl Bench {
             strangers: snapshot.strangers.clone(),
             foreign_disks: BTreeSet::new(),
             holding_data: snapshot.holding_data.clone().into(),
+            dead: snapshot.dead.clone(),
             state_is_old: false.into(),
             has_forgotten: false,
             folder,
@@ -127,7 +134,7 @@ impl Bench {
     pub async fn into_snapshot(self) -> Snapshot {
         let files = self.close_and_read("").await;
         let holding_data = self.holding_data.into_inner().unwrap();
-        Snapshot { files, holding_data, strangers: self.strangers }
+        Snapshot { files, holding_data, strangers: self.strangers, dead: self.dead }
     }
 
     /// The files whose names start so. The store cannot be used afterwards.
@@ -162,8 +169,11 @@ impl Bench {
 
     /// Tells the guests what the user has allowed this run, going by the site and not by the state.
     fn set_limits(&self, goal: &Goal) {
-        let Goal::Build(design, intent) = goal else {
-            return self.sim.set_limits(Limits::default());
+        let (design, intent) = match goal {
+            Goal::Build(design, intent) => (design, intent),
+            Goal::Backup | Goal::Restore(..) | Goal::Destroy => {
+                return self.sim.set_limits(Limits::default());
+            }
         };
         let (vms, mut holding_data) = (self.own_vms(), self.holding_data.lock().unwrap());
         for vm in vms.iter().filter(|vm| intent.options.lose_data.contains(vm.name())) {
@@ -210,7 +220,29 @@ impl Bench {
     }
 
     pub fn own_vms(&self) -> Vec<Vm> {
-        self.sim.vms().into_iter().filter(|vm| !self.strangers.contains_key(&vm.serial)).collect()
+        let mut vms = self.sim.vms();
+        vms.retain(|vm| {
+            !self.strangers.contains_key(&vm.serial) && !self.dead.contains(&vm.serial)
+        });
+        vms
+    }
+
+    pub fn kill_host(&mut self, host: &str) {
+        let dying = self.own_vms().into_iter().filter(|vm| vm.host == host);
+        self.dead.extend(dying.map(|vm| vm.serial));
+        self.sim.switch_off(host);
+    }
+
+    /// None if there is no such file.
+    pub async fn backup(&self) -> Result<Option<Arc<Backup>>> {
+        let (path, key) = self.backup_place();
+        if path.exists() { Backup::open(&path, &key).await.map(Some) } else { Ok(None) }
+    }
+
+    /// With a key file, since a passphrase is slow on purpose.
+    fn backup_place(&self) -> (PathBuf, KeySource) {
+        let folder = self.folder.path();
+        (folder.join("backup"), KeySource::File(folder.join("key")))
     }
 
     pub async fn state(&self) -> Option<State> {
@@ -227,7 +259,26 @@ impl Bench {
     }
 
     pub async fn plan(&self, goal: &Goal) -> Result<Planned> {
-        plan(&self.runner(Tripwire::at(None)), goal).await
+        self.plan_with(&self.runner(Tripwire::at(None)), goal).await
+    }
+
+    async fn plan_with(&self, runner: &Runner, goal: &Goal) -> Result<Planned> {
+        let order = match goal {
+            Goal::Build(_, intent) if !intent.goal.builds() => {
+                runner.order(intent.clone(), Some(NAME), None).await?
+            }
+            Goal::Build(design, intent) => return runner.plan(&design.loaded(), intent).await,
+            Goal::Backup => {
+                let (path, key) = self.backup_place();
+                runner.order_backup(NAME, BackupFile::new(&path, key)?).await?
+            }
+            Goal::Restore(design, options) => {
+                let backup = self.backup().await?.expect("a backup");
+                runner.order_restore(backup, options.clone(), Some(design.loaded())).await?
+            }
+            Goal::Destroy => runner.order(intent::Goal::Destroy.into(), Some(NAME), None).await?,
+        };
+        runner.propose(&order).await
     }
 
     pub async fn run(&self, goal: &Goal, weather: &Weather) -> Attempt {
@@ -248,13 +299,14 @@ impl Bench {
         };
         let runner = self.runner(wire.clone());
         let lease = self.store.lock(LOCAL_TENANT, NAME, "run").await.unwrap();
-        let planned = match plan(&runner, goal).await {
+        let mut planned = match self.plan_with(&runner, goal).await {
             Ok(planned) => planned,
             Err(why) => {
                 return Attempt { ending: Ending::Refused(why), summary: None, changes: changes() };
             }
         };
         let summary = Some(planned.plan.summary.clone());
+        runner.take_in(&mut planned, &lease).await.unwrap();
         self.set_limits(goal);
         let (journal, doing) = (Wired(lease, wire.clone()), Doing::default());
         let idle = async {
@@ -281,10 +333,10 @@ impl Bench {
         tokio::time::timeout(HUNG, self.sim.deserted())
             .await
             .expect("a connection outlives its run");
-        if let (Ending::Done, Goal::Build(_, intent)) = (&ending, goal)
-            && !matches!(intent.goal, intent::Goal::Replace { .. })
-        {
-            self.note_finished_run();
+        match (&ending, goal) {
+            (Ending::Done, Goal::Build(_, Intent { goal: intent::Goal::Converge, .. }))
+            | (Ending::Done, Goal::Restore(..)) => self.note_finished_run(),
+            _ => {}
         }
         Attempt { ending, summary, changes: changes() }
     }
@@ -298,17 +350,6 @@ impl Bench {
             Ending::Failed(why) => Err(format!("a clean run failed: {why}")),
             Ending::Stuck(doing) => Err(format!("a clean run hung at {doing}")),
             Ending::Stopped => unreachable!("nothing stops it"),
-        }
-    }
-}
-
-async fn plan(runner: &Runner, goal: &Goal) -> Result<Planned> {
-    match goal {
-        Goal::Build(design, intent) => runner.plan(&design.loaded(), intent).await,
-        Goal::Destroy => {
-            runner
-                .propose(&runner.order(intent::Goal::Destroy.into(), Some(NAME), None).await?)
-                .await
         }
     }
 }

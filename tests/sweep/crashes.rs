@@ -1,30 +1,17 @@
 //! The crash sweep: each kind of run, cut short at each of its changes, must still converge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use poolwright_model::intent::{self, Intent};
-use poolwright_model::wit::steps::Moment;
 use poolwright_sim::{Faults, Pve};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::bench::{Bench, Ending, Goal, Snapshot, Weather};
-use crate::design::{Design, FLAVOURS, Flavour, NAME, prefix};
-use crate::promises::{none, same};
+use crate::bench::{Bench, Ending, Snapshot, Weather};
+use crate::design::{Design, FLAVOURS, Flavour};
+use crate::scenario::{Change, Scenario};
 use crate::tripwire::{Channel, Mishap, Point};
 use crate::{Verdict, assert_none_failed, run_all, seed};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Change {
-    Create,
-    Shrink,
-    Replace,
-    Upgrade,
-    /// More cores, which takes a reboot, and other commands and add-ons.
-    Edit,
-    Destroy,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Roles {
@@ -33,12 +20,15 @@ enum Roles {
     Every,
 }
 
+type Kind = (Flavour, Roles, Change);
+
+fn of(flavour: Flavour, roles: Roles, changes: &[Change]) -> Vec<Kind> {
+    changes.iter().map(|&change| (flavour, roles, change)).collect()
+}
+
 /// Every change to each flavour's nodes, and to the other roles under one flavour at least.
-fn kinds() -> Vec<(Flavour, Roles, Change)> {
+fn building() -> Vec<Kind> {
     use Change::{Create, Destroy, Edit, Replace, Shrink, Upgrade};
-    let of = |flavour, roles, changes: &[Change]| {
-        Vec::from_iter(changes.iter().map(|&change| (flavour, roles, change)))
-    };
     let nodes = FLAVOURS.map(|f| of(f, Roles::Nodes, &[Create, Shrink, Replace, Upgrade, Destroy]));
     let every = [
         of(Flavour::Kubeadm, Roles::Every, &[Create, Shrink, Replace]),
@@ -48,14 +38,28 @@ fn kinds() -> Vec<(Flavour, Roles, Change)> {
     [nodes.concat(), every.concat()].concat()
 }
 
-/// One change to one flavour's cluster, and how it goes when nothing is in the way.
-struct Scenario {
-    name: String,
-    before: Design,
-    change: Change,
-    start: Snapshot,
-    changes: [usize; 3],
-    steps: BTreeSet<String>,
+fn upkeep(flavour: Flavour) -> Vec<Kind> {
+    use Change::{
+        Backup, DeadHost, Evacuate, EvacuateCold, HostReturns, Reboot, Renew, RenewLapsed, Restore,
+        RestoreAnew,
+    };
+    let nodes = [
+        Backup,
+        Restore,
+        RestoreAnew,
+        Renew,
+        RenewLapsed,
+        Reboot,
+        Evacuate,
+        EvacuateCold,
+        DeadHost,
+    ];
+    let every: &[_] = match flavour {
+        Flavour::Kubeadm => &[Reboot, EvacuateCold],
+        Flavour::K3s => &[Restore, RestoreAnew],
+        Flavour::Talos => &[HostReturns],
+    };
+    [of(flavour, Roles::Nodes, &nodes), of(flavour, Roles::Every, every)].concat()
 }
 
 struct Case<'a> {
@@ -68,122 +72,11 @@ struct Case<'a> {
     squatters: bool,
 }
 
-impl Scenario {
-    async fn rehearse(name: String, before: Design, change: Change) -> Verdict<Self> {
-        let (mut start, calm) = (Snapshot::default(), Faults::default());
-        if change != Change::Create {
-            let bench = Bench::from(&start, Pve::Nine).await;
-            bench.finish(&before.into(), &calm).await?;
-            start = bench.into_snapshot().await;
-        }
-        let mut scenario =
-            Self { name, before, change, start, changes: [0; 3], steps: BTreeSet::new() };
-        let bench = Bench::from(&scenario.start, Pve::Nine).await;
-        let before = Before::of(&bench);
-        scenario.changes = bench.finish(&scenario.goal(), &calm).await?.changes;
-        scenario.steps = before.steps_since(&bench);
-        scenario.check(&bench, &before).await?;
-        Ok(scenario)
-    }
-
-    fn design(&self) -> Design {
-        let design = self.before;
-        match self.change {
-            Change::Shrink => Design {
-                control_planes: 1,
-                founder_retired: true,
-                workers: 0,
-                nfs_servers: 0,
-                addons: 0,
-                ..design
-            },
-            Change::Upgrade => Design { upgraded: true, ..design },
-            Change::Edit => Design { cores: 4, commands: 1, addons: 2, ..design },
-            _ => design,
-        }
-    }
-
-    fn replaces(&self, name: &str) -> bool {
-        self.change == Change::Replace && name.starts_with(NAME) && name.ends_with("-1")
-    }
-
-    /// What the user asks for, both before and after the interruption.
-    fn goal(&self) -> Goal {
-        let mut intent = Intent::default();
-        let names = || self.before.names().into_iter();
-        match self.change {
-            Change::Destroy => return Goal::Destroy,
-            Change::Replace => {
-                intent.goal = intent::Goal::replace(names().filter(|n| self.replaces(n)))
-            }
-            _ => {}
-        }
-        if matches!(self.change, Change::Replace | Change::Shrink) {
-            intent.options.lose_data = names().filter(|n| n.starts_with(&prefix("nfs"))).collect();
-        }
-        Goal::Build(self.design(), intent)
-    }
-
-    async fn check(&self, bench: &Bench, before: &Before) -> Verdict {
-        if self.change == Change::Destroy {
-            return bench.check_destroyed().await;
-        }
-        bench.check_built(&self.design()).await?;
-        let names = bench.own_vms().iter().map(|vm| vm.name().to_owned()).collect();
-        same("machines", names, self.design().names())?;
-        for vm in bench.own_vms() {
-            let stays = self.change != Change::Create && !self.replaces(vm.name());
-            same(
-                &format!("{} is the old VM", vm.name()),
-                before.serials.contains(&vm.serial),
-                stays,
-            )?;
-        }
-        none("steps that were skipped", self.steps.difference(&before.steps_since(bench)))
-    }
-
-    fn points(&self) -> impl Iterator<Item = Point> {
-        let all = [Mishap::StopBefore, Mishap::StopAfter, Mishap::LoseReply];
-        [(Channel::Journal, 2), (Channel::Site, 3), (Channel::Guests, 3)].into_iter().flat_map(
-            move |(channel, mishaps)| {
-                let at = move |nth| {
-                    all.into_iter().take(mishaps).map(move |mishap| Point { channel, nth, mishap })
-                };
-                (1..=self.changes[channel as usize]).flat_map(at)
-            },
-        )
-    }
-}
-
-struct Before {
-    serials: BTreeSet<u64>,
-    steps: usize,
-}
-
-impl Before {
-    fn of(bench: &Bench) -> Self {
-        let serials = bench.own_vms().iter().map(|vm| vm.serial).collect();
-        Self { serials, steps: bench.sim.steps().len() }
-    }
-
-    fn steps_since(&self, bench: &Bench) -> BTreeSet<String> {
-        use Moment::{AfterInitialise, Credentials, Observe, Snapshot, UpgradeCluster};
-        let steps = bench.sim.steps().into_iter().skip(self.steps).filter(|s| s.moment != Observe);
-        let described = steps.map(|step| match step.moment {
-            // Any control plane will do for these.
-            AfterInitialise | Credentials | Snapshot | UpgradeCluster => step.title,
-            _ => format!("{}: {}", step.subject, step.title),
-        });
-        described.collect()
-    }
-}
-
 impl Case<'_> {
     /// Says whether the run got as far as the point. Runs differ a little, as actions overlap.
     async fn run(&self) -> Verdict<bool> {
         let Self { scenario, point, .. } = *self;
-        let mut bench = Bench::from(&scenario.start, self.pve).await;
-        let before = Before::of(&bench);
+        let (mut bench, before) = scenario.begin(self.pve).await;
         let lag = Faults { task_ms: 8, clone_ms: 24, stats_ms: 600_000, ..Faults::default() };
         let faults = if self.slow { lag } else { Faults::default() };
 
@@ -196,7 +89,8 @@ impl Case<'_> {
             (ending, ..) => return Err(format!("the first run ended with {ending:?}")),
         }
         let destroying = scenario.change == Change::Destroy;
-        bench.check_safety(destroying).await?;
+        bench.check_safety(destroying || scenario.change.restores()).await?;
+        bench.backup().await.map_err(|why| format!("half a backup is in place: {why:?}"))?;
         if self.squatters {
             bench.squat().await;
         }
@@ -211,19 +105,25 @@ impl Case<'_> {
 }
 
 /// Runs at most `most` cases of each scenario, and returns how many were hit in all.
-fn sweep(most: usize) -> usize {
+fn sweep(kinds: Vec<Kind>, most: usize) -> usize {
     let only = std::env::var("POOLWRIGHT_SWEEP").unwrap_or_default();
-    let named = |(flavour, roles, change)| {
+    let named = |(flavour, roles, change): Kind| {
         let design = match roles {
-            Roles::Nodes => Design::new(flavour),
+            Roles::Nodes => Design { addons: change.restores().into(), ..Design::new(flavour) },
             Roles::Every => Design::with_every_role(flavour),
         };
         (format!("{flavour:?} {roles:?} {change:?}"), design, change)
     };
-    let mut kinds = Vec::from_iter(kinds().into_iter().map(named));
+    let mut kinds = Vec::from_iter(kinds.into_iter().map(named));
     kinds.retain(|(name, ..)| name.contains(&only));
+    let designs = Vec::from_iter(BTreeSet::from_iter(kinds.iter().map(|(_, design, _)| *design)));
+    let built = BTreeMap::from_iter(run_all(&designs, async |&design| {
+        let bench = Bench::from(&Snapshot::default(), Pve::Nine).await;
+        bench.finish(&design.into(), &Faults::default()).await.unwrap();
+        (design, bench.into_snapshot().await)
+    }));
     let scenarios = run_all(&kinds, async |(name, design, change)| {
-        let rehearsed = Scenario::rehearse(name.clone(), *design, *change).await;
+        let rehearsed = Scenario::rehearse(name.clone(), *design, &built[design], *change).await;
         rehearsed.map_err(|why| format!("{name}, undisturbed: {why}"))
     });
     assert_none_failed(&scenarios);
@@ -259,7 +159,18 @@ fn sweep(most: usize) -> usize {
 
 #[test]
 fn a_sample_of_interrupted_runs_converges() {
-    assert!(sweep(2) > 0);
+    assert!(sweep(building(), 2) > 0);
+}
+
+/// Each kind of run under one flavour, which the seed chooses.
+#[test]
+fn a_sample_of_interrupted_upkeep_converges() {
+    let mut kinds = FLAVOURS.map(upkeep).concat();
+    kinds.retain(|&(flavour, roles, change)| match roles {
+        Roles::Nodes => flavour == FLAVOURS[(change as usize + seed() as usize) % FLAVOURS.len()],
+        Roles::Every => change == Change::HostReturns,
+    });
+    assert!(sweep(kinds, 2) > 0);
 }
 
 #[test]
@@ -267,5 +178,5 @@ fn a_sample_of_interrupted_runs_converges() {
 fn a_thousand_interrupted_runs_converge() {
     let chosen = std::env::var_os("POOLWRIGHT_SWEEP").is_some();
     let (most, least) = if chosen { (usize::MAX, 1) } else { (50, 1000) };
-    assert!(sweep(most) >= least);
+    assert!(sweep([building(), FLAVOURS.map(upkeep).concat()].concat(), most) >= least);
 }

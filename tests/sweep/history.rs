@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use poolwright_model::Failure;
-use poolwright_model::intent::{self, Intent};
+use poolwright_model::intent::{self, Intent, Options};
 use poolwright_model::state::Founding;
-use poolwright_sim::{Effect, Faults, Injection, Pve, Vm};
+use poolwright_sim::{Age, Effect, Faults, Injection, Pve, Vm};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -36,6 +36,8 @@ struct History {
     goal: intent::Goal,
     /// The state and the file of earlier days on which all was well.
     backups: Vec<(Files, Design)>,
+    /// The bench has a backup's file.
+    has_full_backup: bool,
     offline: Option<&'static str>,
     /// What has happened so far.
     diary: Vec<String>,
@@ -58,7 +60,7 @@ impl History {
 
     fn edit(&mut self) {
         let mut design = self.design;
-        match self.random.random_range(0..16) {
+        match self.random.random_range(0..20) {
             0 | 1 => design.workers = self.pick(&[0, 1, 2, 3]),
             2 => design.control_planes = self.pick(&[1, 2, 3, 3]),
             3 => design.founder_retired ^= true,
@@ -74,6 +76,12 @@ impl History {
                 design.other_image ^= true;
                 self.goal = intent::Goal::Replace { machines: BTreeSet::new(), outdated: true };
             }
+            15 => self.goal = intent::Goal::Renew,
+            16 => {
+                let (names, update_packages) = (BTreeSet::new(), false);
+                self.goal = intent::Goal::Reboot { names, all: true, update_packages };
+            }
+            17 => self.goal = intent::Goal::Evacuate { host: self.pick(&HOSTS).to_owned() },
             _ => {
                 if let Some(vm) = self.pick_vm() {
                     self.goal = intent::Goal::replace([vm.name()]);
@@ -88,8 +96,14 @@ impl History {
         *self.tally.entry(what).or_default() += 1;
     }
 
-    async fn back_up(&mut self) {
+    async fn back_up(&mut self) -> Verdict {
         self.backups.push((self.bench.copy_state().await, self.design));
+        if self.random.random() {
+            self.diary.push("a backup is taken".to_owned());
+            self.bench.finish(&Goal::Backup, &Faults::default()).await?;
+            self.has_full_backup = true;
+        }
+        Ok(())
     }
 
     async fn put_back_older_state(&mut self) {
@@ -109,7 +123,7 @@ impl History {
 
     async fn meddle(&mut self) {
         let Some(vm) = self.pick_vm() else { return };
-        let (kind, host) = (self.random.random_range(0..11), self.pick(&HOSTS));
+        let (kind, host) = (self.random.random_range(0..13), self.pick(&HOSTS));
         let (sim, vmid) = (&self.bench.sim, vm.vmid);
         let what = match kind {
             0 | 1 => {
@@ -149,6 +163,14 @@ impl History {
                 dying.filter(|other| other.host == vm.host).for_each(|vm| sim.stop_vm(vm.vmid));
                 sim.set_online(&vm.host, false);
                 if kind == 10 { "dead with its host" } else { "cut off with its host" }
+            }
+            11 => {
+                sim.age_certificates(Age::Due);
+                "due for renewal with all others"
+            }
+            12 => {
+                sim.age_certificates(Age::Lapsed);
+                "lapsed with all others"
             }
             _ => return,
         };
@@ -230,7 +252,7 @@ impl History {
             && intent.goal == intent::Goal::Converge
         {
             self.bench.check_built(&self.design).await?;
-            self.back_up().await;
+            self.back_up().await?;
         }
         Ok(())
     }
@@ -245,15 +267,27 @@ impl History {
             sim.stop_vm(vm.vmid);
             sim.start_vm(vm.vmid);
         }
-        if self.is_lost().await {
+        let is_lost = self.is_lost().await;
+        if is_lost && !self.has_full_backup {
             self.count("clusters deleted by hand");
             return Ok(false);
+        }
+        if is_lost || (self.has_full_backup && self.random.random_ratio(1, 4)) {
+            self.restore().await?;
         }
         let goal = self.follow_advice(self.design.into()).await?;
         self.bench.finish(&goal, &Faults::default()).await?;
         self.bench.check_built(&self.design).await?;
-        self.back_up().await;
+        self.back_up().await?;
         Ok(true)
+    }
+
+    async fn restore(&mut self) -> Verdict {
+        self.diary.push(format!("the last backup is restored, with {:?}", self.design));
+        let goal = self.follow_advice(Goal::Restore(self.design, Options::default())).await?;
+        self.bench.finish(&goal, &Faults::default()).await?;
+        self.count("restores");
+        self.bench.check_safety(false).await
     }
 
     /// Does what refusals advise, and returns the goal that is no longer refused.
@@ -271,11 +305,13 @@ impl History {
                 let vms = self.bench.own_vms().into_iter();
                 let control_planes = vms.filter(|vm| vm.name().starts_with(&prefix("control")));
                 control_planes.for_each(|vm| self.bench.sim.start_vm(vm.vmid));
-            } else if let Goal::Build(design, intent) = &mut goal {
+            } else if let Goal::Build(design, Intent { options, .. })
+            | Goal::Restore(design, options) = &mut goal
+            {
                 let words = said.split(|c: char| !c.is_alphanumeric() && c != '-');
                 let named = words.filter(|word| holds_data(word) && said.contains("--lose-data"));
-                intent.options.lose_data.extend(named.map(str::to_owned));
-                if said.contains("cannot be downgraded") {
+                options.lose_data.extend(named.map(str::to_owned));
+                if said.contains("cannot be downgraded") || said.contains("from a backup of") {
                     design.upgraded = true;
                 } else if said.contains("set the version back") {
                     design.upgraded = false;
@@ -320,7 +356,7 @@ impl History {
             self.diary.push(format!("the first run stops at {point:?}"));
             self.bench.run(&self.design.into(), &Weather { point, ..Weather::default() }).await;
         } else {
-            self.back_up().await;
+            self.back_up().await?;
         }
         for round in 1..=ROUNDS {
             for _ in 0..self.random.random_range(1..=3) {
@@ -375,6 +411,7 @@ fn histories(count: u64) {
             largest_disk_gib: design.disk_gib,
             goal: intent::Goal::Converge,
             backups: Vec::new(),
+            has_full_backup: false,
             offline: None,
             diary: Vec::new(),
             tally: BTreeMap::new(),

@@ -8,6 +8,7 @@ mod design;
 mod history;
 mod plugins;
 mod promises;
+mod scenario;
 mod secrets;
 #[path = "../support/mod.rs"]
 mod support;

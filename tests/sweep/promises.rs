@@ -25,7 +25,7 @@ pub fn none<T: Debug>(what: &str, found: impl IntoIterator<Item = T>) -> Verdict
 
 impl Bench {
     /// Holds at every moment.
-    pub async fn check_safety(&self, destroying: bool) -> Verdict {
+    pub async fn check_safety(&self, takes_all_down: bool) -> Verdict {
         let is_foreign =
             |serial: Option<u64>| serial.is_some_and(|s| self.strangers.contains_key(&s));
         // Asking for an ID that a stranger has just taken does nothing to the stranger.
@@ -39,8 +39,11 @@ impl Bench {
         none("foreign disks that went", self.foreign_disks.difference(&volumes))?;
 
         let mut violations = self.sim.violations();
-        violations
-            .retain(|violation| !destroying || matches!(violation, Violation::InitialisedAgain(_)));
+        violations.retain(|violation| {
+            use Violation::{Emptied, InitialisedAgain, RestoredBesideOld};
+            !takes_all_down
+                || matches!(violation, InitialisedAgain(_) | Emptied(_) | RestoredBesideOld(_))
+        });
         none("violations", violations)?;
         none("schema violations", self.sim.schema_violations())?;
 
@@ -124,6 +127,7 @@ pub fn check_cluster(sim: &Sim, vms: &[Vm], design: &Design) -> Verdict {
         !node.ready || !node.schedulable || !node.kubelet_version.starts_with(design.kubernetes())
     });
     none("Nodes that are not as designed", amiss)?;
+    none("control planes that the endpoint passes over", sim.withdrawn())?;
     same("members", sim.members(), members)
 }
 

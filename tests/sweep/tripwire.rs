@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_model::fleet::{
@@ -154,7 +155,7 @@ impl Fleet for Wired<dyn Fleet> {
         purpose: &Purpose,
         call: ShellCall,
     ) -> Result<Reply> {
-        let reads = purpose.moment == Moment::Observe
+        let reads = matches!(purpose.moment, Moment::Observe | Moment::Certificates)
             || matches!(
                 call,
                 ShellCall::AwaitBoot | ShellCall::ReadFile { .. } | ShellCall::Recall { .. }
@@ -172,7 +173,10 @@ impl Fleet for Wired<dyn Fleet> {
     ) -> Result<Secret> {
         let reads = matches!(
             call,
-            TalosCall::Version | TalosCall::ServiceHealth(_) | TalosCall::EtcdMembers
+            TalosCall::Version
+                | TalosCall::ServiceHealth(_)
+                | TalosCall::EtcdMembers
+                | TalosCall::ControlPlaneHealth
         );
         let call = self.0.talos(target, login, purpose, call);
         if reads { call.await } else { self.1.pass(Channel::Guests, call).await }
@@ -228,6 +232,14 @@ impl Kubernetes for Wired<dyn Kubernetes> {
 
     async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>> {
         self.0.pending_rollout(object).await
+    }
+
+    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
+        self.0.missing(objects).await
+    }
+
+    async fn sign(&self, request: &str, lifetime: Duration) -> Result<String> {
+        self.0.sign(request, lifetime).await
     }
 
     async fn delete(&self, object: &KubernetesObject) -> Result<bool> {

@@ -1,29 +1,10 @@
 //! Changing a cluster that runs.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::fixture::{CONTROL_1, Fixture};
+use crate::fixture::{CONTROL_1, Fixture, running, turns};
 use crate::simulator::Event::*;
-use crate::simulator::{Event, SNAPSHOT};
-
-fn running(version: &str, control_planes: u32, workers: u32) -> Fixture {
-    let cluster = Fixture::new(version, control_planes, workers);
-    cluster.apply();
-    cluster.talos.world().events.clear();
-    cluster
-}
-
-/// The machines in the order of their turns. A turn lasts from `start` to `end`, and none overlap.
-fn turns(cluster: &Fixture, start: Event, end: Event) -> Vec<String> {
-    let mut events = cluster.talos.world().events.clone();
-    events.retain(|(_, event)| [start, end].contains(event));
-    let turn = |pair: &[(String, Event)]| {
-        let name = &pair[0].0;
-        assert_eq!(pair, [(name.clone(), start), (name.clone(), end)], "{events:#?}");
-        name.clone()
-    };
-    events.chunks(2).map(turn).collect()
-}
+use crate::support::eventually;
 
 #[test]
 fn a_new_configuration_is_rolled_and_a_rebuilt_machine_gets_it_too() {
@@ -100,7 +81,8 @@ fn an_upgrade_takes_a_snapshot_stops_at_a_failure_and_then_goes_one_machine_at_a
     let is_control_plane = Vec::from_iter(order.iter().map(|name| name.contains("control")));
     assert_eq!(is_control_plane, [true, true, true, false, false]);
     assert_eq!(cluster.who(Upgraded), order);
-    assert_eq!(cluster.engine("state snapshot").bytes, SNAPSHOT);
+    let kept = cluster.engine("state snapshot").bytes;
+    assert_eq!(kept, cluster.talos.world().last_snapshot);
     cluster.assert_settled();
 
     let world = cluster.talos.world();
@@ -121,5 +103,89 @@ fn a_plan_reads_the_cluster_through_whichever_control_plane_answers_and_says_whe
     assert!(!seen["warnings"].to_string().contains("members are unknown"), "{seen}");
 
     cluster.site.vms().iter().for_each(|vm| cluster.site.stop_vm(vm.vmid));
-    crate::support::eventually("the API to go", 30, || plan()["unreachable"].is_string());
+    eventually("the API to go", 30, || plan()["unreachable"].is_string());
+}
+
+fn flags(component: &str, flags: &Value) -> Value {
+    let section = if component == "kubelet" { "machine" } else { "cluster" };
+    json!([{ section: { component: { "extraArgs": flags } } }])
+}
+
+/// Runs until the engine says that it waits because of `trouble`, which it would do for minutes.
+fn run_into(cluster: &Fixture, trouble: &str) {
+    let mut running = cluster.spawn("run cluster.yaml --yes");
+    eventually(trouble, 120, || {
+        running.stderr().contains(trouble) || running.child.try_wait().unwrap().is_some()
+    });
+    let ran = running.kill();
+    assert_eq!(ran.code, None, "{ran}");
+}
+
+fn stops_at_the_first_and_heals(control_planes: u32, component: &str, trouble: &str) {
+    let mut cluster = running("v1.12.6", control_planes, 0);
+    let patches = flags(component, &json!({ "no-such-flag": "1" }));
+    cluster.document["flavour"]["settings"]["control-plane-patches"] = patches;
+    run_into(&cluster, trouble);
+    let broken = cluster.who(Reconfigured);
+    assert_eq!(broken.len(), 1);
+
+    cluster.document["flavour"]["settings"]["control-plane-patches"] = json!([]);
+    cluster.talos.world().events.clear();
+    cluster.apply();
+    assert_eq!(cluster.who(Reconfigured), broken);
+    cluster.assert_settled();
+    for machine in cluster.talos.world().machines.values() {
+        assert!(machine.runtime.runs("kube-apiserver") && machine.runtime.crashing.is_empty());
+    }
+}
+
+#[test]
+fn a_bad_flag_of_the_api_server_stops_at_one_control_plane_and_taking_it_back_heals_it() {
+    stops_at_the_first_and_heals(3, "apiServer", "kube-apiserver is not running");
+}
+
+#[test]
+fn the_only_control_plane_is_healed_while_its_api_is_down() {
+    stops_at_the_first_and_heals(1, "apiServer", "kube-apiserver is not running");
+}
+
+#[test]
+fn a_bad_flag_of_etcd_stops_at_one_control_plane_and_taking_it_back_heals_it() {
+    stops_at_the_first_and_heals(3, "etcd", "the service etcd is not healthy");
+}
+
+#[test]
+fn a_bad_flag_of_the_kubelet_stops_at_one_worker_although_its_node_stays_ready() {
+    let mut cluster = running("v1.12.6", 1, 2);
+    let patches = flags("kubelet", &json!({ "no-such-flag": "1" }));
+    cluster.document["flavour"]["settings"]["worker-patches"] = patches;
+    run_into(&cluster, "the service kubelet is not healthy");
+    assert_eq!(cluster.who(Reconfigured).len(), 1);
+}
+
+#[test]
+fn an_endpoint_can_be_added_once_the_issuer_of_tokens_is_pinned() {
+    let mut cluster = Fixture::new("v1.12.6", 1, 1);
+    let endpoint = cluster.document.as_object_mut().unwrap().remove("endpoint").unwrap();
+    cluster.apply();
+    let before = cluster.configuration(CONTROL_1).at("/cluster/controlPlane/endpoint").clone();
+    cluster.talos.world().events.clear();
+    cluster.document["endpoint"] = endpoint.clone();
+    cluster.spawn("run cluster.yaml --yes").wait().refused(&["service-account-issuer"]);
+    assert_eq!(cluster.who(Reconfigured), [""; 0]);
+
+    let pinned = json!({ "service-account-issuer": before, "api-audiences": before });
+    cluster.document["flavour"]["settings"]["control-plane-patches"] = flags("apiServer", &pinned);
+    cluster.apply();
+    assert_eq!(cluster.who(Reconfigured), [CONTROL_1, "demo-workers-1"]);
+    let vip = cluster.configuration(CONTROL_1).at("/machine/network/interfaces/0/vip/ip").clone();
+    assert_eq!(vip, endpoint["vip"]);
+    let url = format!("https://{}:6443", vip.as_str().unwrap());
+    assert_eq!(*cluster.configuration("demo-workers-1").at("/cluster/controlPlane/endpoint"), url);
+    assert!(cluster.engine("kubeconfig").stdout.contains(&url));
+
+    cluster.document["pools"]["control"]["size"] = json!(3);
+    cluster.apply();
+    assert_eq!(cluster.members().len(), 3);
+    cluster.assert_settled();
 }

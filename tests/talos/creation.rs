@@ -86,7 +86,7 @@ fn a_rejected_patch_stops_the_run_without_showing_its_secret_and_can_be_mended()
 fn kill_at_bootstrap(when: Pause) -> Vec<String> {
     let cluster = Fixture::new("v1.12.6", 3, 1);
     cluster.talos.pause("Bootstrap", when);
-    cluster.kill_when_paused();
+    cluster.kill_when_paused("run cluster.yaml --yes");
     cluster.apply();
     assert_eq!(cluster.who(Event::Bootstrapped), [CONTROL_1]);
     assert_eq!((cluster.members().len(), cluster.site.vms().len()), (3, 4));

@@ -26,7 +26,8 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn new(version: &str, control_planes: u32, workers: u32) -> Self {
-        let project = Project::new();
+        let mut project = Project::new();
+        project.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for the tests");
         let site = Arc::new(project.simulated_site(Default::default()));
         let (runtime, watched) = (Runtime::new().unwrap(), site.clone());
         let talos = runtime.block_on(Simulator::start(version, move || watched.vms()));
@@ -83,8 +84,8 @@ impl Fixture {
         self.engine("run cluster.yaml --yes")
     }
 
-    pub fn kill_when_paused(&self) {
-        let mut running = self.spawn("run cluster.yaml --yes");
+    pub fn kill_when_paused(&self, line: &str) {
+        let mut running = self.spawn(line);
         eventually("the call to pause at", 120, || {
             self.talos.has_paused() || running.child.try_wait().unwrap().is_some()
         });
@@ -122,4 +123,24 @@ impl Fixture {
         members.sort();
         members
     }
+}
+
+/// Built, and with nothing yet in its list of events.
+pub fn running(version: &str, control_planes: u32, workers: u32) -> Fixture {
+    let cluster = Fixture::new(version, control_planes, workers);
+    cluster.apply();
+    cluster.talos.world().events.clear();
+    cluster
+}
+
+/// The machines in the order of their turns. A turn lasts from `start` to `end`, and none overlap.
+pub fn turns(cluster: &Fixture, start: Event, end: Event) -> Vec<String> {
+    let mut events = cluster.talos.world().events.clone();
+    events.retain(|(_, event)| [start, end].contains(event));
+    let turn = |pair: &[(String, Event)]| {
+        let name = &pair[0].0;
+        assert_eq!(pair, [(name.clone(), start), (name.clone(), end)], "{events:#?}");
+        name.clone()
+    };
+    events.chunks(2).map(turn).collect()
 }

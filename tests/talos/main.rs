@@ -6,6 +6,8 @@ mod client;
 mod creation;
 mod examples;
 mod fixture;
+mod maintenance;
+mod recovery;
 mod simulator;
 #[path = "../support/mod.rs"]
 mod support;

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::fixture::{CONTROL_1, Fixture, KUBERNETES};
-use crate::simulator::{Configuration, Event, SNAPSHOT};
+use crate::simulator::{Configuration, Event};
 use crate::support::{eventually, repository};
 
 const VERSIONS: [&str; 6] = ["v1.7.7", "v1.8.4", "v1.9.6", "v1.10.7", "v1.11.5", "v1.12.6"];
@@ -294,7 +294,10 @@ fn talosctl_accepts_generated_secrets_and_drives_the_simulator_with_our_taloscon
     assert!(talosctl(&cluster, &on(11, "kubeconfig -")).contains("client-key-data"));
     // The simulated snapshot is no database, which talosctl notices only after saving it.
     try_talosctl(&cluster, &on(11, "etcd snapshot snapshot")).unwrap_err();
-    assert_eq!(fs::read(cluster.project.path("snapshot")).unwrap(), SNAPSHOT);
+    assert_eq!(
+        fs::read(cluster.project.path("snapshot")).unwrap(),
+        cluster.talos.world().last_snapshot
+    );
 
     assert!(try_talosctl(&cluster, &on(11, "bootstrap")).unwrap_err().contains("AlreadyExists"));
     let anonymous = format!("apply-config --insecure -n {net}.11 -f control.yaml");
@@ -309,6 +312,23 @@ fn talosctl_accepts_generated_secrets_and_drives_the_simulator_with_our_taloscon
             "gen config demo {endpoint} --with-secrets secrets.yaml -t talosconfig -o talosconfig -f"
         ),
     );
+    let pods = talosctl(&cluster, &on(11, "containers --kubernetes"));
+    let mut words = pods.split_whitespace();
+    let pod = words.find(|word| word.contains(":kube-scheduler:")).expect(&pods);
+    assert!(pods.contains("CONTAINER_RUNNING") && pods.contains("1001"), "{pods}");
+    let mut world = cluster.talos.world();
+    let runtime = &mut world.machines.values_mut().next().unwrap().runtime;
+    runtime.containers.get_mut("kube-scheduler").unwrap().last_words = Some("one\ntwo\n".into());
+    runtime.logs.insert("etcd".into(), "three\nfour\n".into());
+    drop(world);
+    let log = |line: &str| talosctl(&cluster, &on(11, &format!("logs --tail 1 {line}")));
+    assert_eq!(log(&format!("--kubernetes {pod}")), format!("{net}.11: two\n"));
+    assert_eq!(log("etcd"), format!("{net}.11: four\n"));
+    let mounts = talosctl(&cluster, &on(11, "mounts"));
+    assert!(["/dev/sda6", "50.00%", "/var"].iter().all(|word| mounts.contains(word)), "{mounts}");
+    talosctl(&cluster, &on(23, "service kubelet restart"));
+    assert_eq!(cluster.who(Event::KubeletRestarted), ["demo-workers-3"]);
+
     cluster.talos.world().events.clear();
     talosctl(&cluster, &on(21, "upgrade --image installer:v1.12.7 --preserve --wait=false"));
     talosctl(&cluster, &on(13, "etcd leave"));
@@ -318,4 +338,8 @@ fn talosctl_accepts_generated_secrets_and_drives_the_simulator_with_our_taloscon
     eventually("the upgrade", 30, || cluster.who(Event::Upgraded) == [WORKER_1]);
     assert_eq!(cluster.members(), [CONTROL_1]);
     assert_eq!(cluster.who(Event::PoweredOff), ["demo-workers-2"]);
+
+    let wipe = "reset --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL --wait=false";
+    talosctl(&cluster, &on(11, wipe));
+    eventually("the wipe", 30, || cluster.who(Event::Wiped) == [CONTROL_1]);
 }

@@ -9,7 +9,7 @@ use axum::routing::{any, get, post};
 use axum::{Form, Json, Router};
 use serde_json::{Value, json};
 
-use super::rules::{Start, World};
+use super::rules::{Restore, Start, World};
 
 type Shared = State<Arc<Mutex<World>>>;
 
@@ -20,12 +20,15 @@ pub fn router(world: Arc<Mutex<World>>) -> Router {
     ] });
     Router::new()
         .route("/stand-in/start", post(start))
+        .route("/stand-in/restore", post(restore))
+        .route("/stand-in/commit", post(commit))
         .route("/readyz", get("ok"))
         .route("/db/info", get(members))
         .route("/api/v1", get(Json(kinds)))
         .route("/api/v1/pods", get(Json(json!({ "items": [] }))))
         .route("/api/v1/nodes", post(create_node).get(nodes))
         .route("/api/v1/nodes/{name}", any(node))
+        .route("/api/v1/namespaces/kube-system/secrets", post(create_secret))
         .route("/api/v1/namespaces/kube-system/secrets/{name}", any(secret))
         .with_state(world)
 }
@@ -38,15 +41,29 @@ fn object(found: Option<Value>) -> Response {
         .into_response()
 }
 
-async fn start(
-    State(world): Shared,
-    Form(start): Form<Start>,
-) -> Result<String, (StatusCode, String)> {
+type Verdict = Result<String, (StatusCode, String)>;
+
+fn judge(world: &Mutex<World>, act: impl FnOnce(&mut World) -> Result<String, String>) -> Verdict {
     let mut world = world.lock().unwrap();
-    world.start(&start).map_err(|rule| {
+    act(&mut world).map_err(|rule| {
         world.violations.push(rule.clone());
         (StatusCode::FORBIDDEN, rule)
     })
+}
+
+async fn start(State(world): Shared, Form(start): Form<Start>) -> Verdict {
+    match start.unknown_flag() {
+        Some(flag) => Err((StatusCode::BAD_REQUEST, format!("unknown flag: --{flag}"))),
+        None => judge(&world, |world| world.start(&start)),
+    }
+}
+
+async fn restore(State(world): Shared, Form(restore): Form<Restore>) -> Verdict {
+    judge(&world, |world| world.restore(&restore))
+}
+
+async fn commit(State(world): Shared, stored: String) -> String {
+    world.lock().unwrap().commit(stored.parse().ok()).to_string()
 }
 
 async fn members(State(world): Shared) -> Json<Value> {
@@ -59,12 +76,12 @@ async fn members(State(world): Shared) -> Json<Value> {
 }
 
 async fn nodes(State(world): Shared) -> Json<Value> {
-    Json(json!({ "items": Vec::from_iter(world.lock().unwrap().nodes.values()) }))
+    Json(json!({ "items": Vec::from_iter(world.lock().unwrap().objects.nodes.values()) }))
 }
 
 async fn create_node(State(world): Shared, Json(node): Json<Value>) -> Json<Value> {
     let name = node["metadata"]["name"].as_str().unwrap().to_owned();
-    Json(world.lock().unwrap().nodes.entry(name).or_insert(node).clone())
+    Json(world.lock().unwrap().objects.nodes.entry(name).or_insert(node).clone())
 }
 
 async fn node(
@@ -75,9 +92,9 @@ async fn node(
 ) -> Response {
     let mut world = world.lock().unwrap();
     if method == Method::DELETE {
-        return object(world.nodes.remove(&name));
+        return object(world.objects.nodes.remove(&name));
     }
-    let Some(node) = world.nodes.get_mut(&name) else { return object(None) };
+    let Some(node) = world.objects.nodes.get_mut(&name) else { return object(None) };
     if method == Method::PATCH {
         merge(node, serde_json::from_str(&body).unwrap());
     }
@@ -86,14 +103,28 @@ async fn node(
     object(Some(node))
 }
 
-async fn secret(State(world): Shared, method: Method, Path(name): Path<String>) -> Response {
-    let passwords = &mut world.lock().unwrap().passwords;
-    let found = if method == Method::DELETE {
-        passwords.remove(&name)
-    } else {
-        passwords.get(&name).cloned()
+async fn create_secret(State(world): Shared, Json(secret): Json<Value>) -> Json<Value> {
+    let name = secret["metadata"]["name"].as_str().unwrap();
+    Json(world.lock().unwrap().objects.secret(name, secret["data"].clone()).clone())
+}
+
+async fn secret(
+    State(world): Shared,
+    method: Method,
+    Path(name): Path<String>,
+    body: String,
+) -> Response {
+    let World { objects, remembered, .. } = &mut *world.lock().unwrap();
+    let found = match (method, objects.secrets.get_mut(&name)) {
+        (Method::DELETE, _) => objects.secrets.remove(&name),
+        (Method::PATCH, Some(secret)) => {
+            merge(secret, serde_json::from_str(&body).unwrap());
+            Some(secret.clone())
+        }
+        (_, found) => found.cloned(),
     };
-    object(found.map(|_| json!({ "metadata": { "name": name } })))
+    objects.merge_names(remembered);
+    object(found)
 }
 
 fn merge(target: &mut Value, patch: Value) {

@@ -2,23 +2,22 @@
 //! publishes it as a release, judges each start and answers for the Kubernetes API.
 
 mod api;
+mod objects;
+mod pki;
 mod rules;
 
 use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use axum::Router;
 use axum::extract::Path;
 use axum::routing::get;
 use axum_server::tls_rustls::RustlsConfig;
-use base64::prelude::*;
 use poolwright_model::text::sha256;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::lab::{SWITCH, succeed};
+use pki::Pki;
 pub use rules::World;
 
 /// Names a real k3s binary to publish instead.
@@ -58,7 +57,8 @@ impl StandIn {
         #[expect(deprecated, reason = "ring is the one TLS backend")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let pki = Pki::new();
-        let world = Arc::new(Mutex::new(World::new(sha256(&pki.ca))));
+        let world = Arc::new(Mutex::new(World::new(sha256(pki.authority()))));
+        let (certificate, key) = pki.issue(365);
         let router = api::router(world.clone())
             .merge(pki.router())
             .route("/releases/{version}/{asset}", get(release));
@@ -71,8 +71,7 @@ impl StandIn {
             listener
         };
         runtime.block_on(async {
-            let tls =
-                RustlsConfig::from_pem(pki.server.0.into(), pki.server.1.into()).await.unwrap();
+            let tls = RustlsConfig::from_pem(certificate.into(), key.into()).await.unwrap();
             let service = router.into_make_service();
             tokio::spawn(axum_server::from_tcp(listen(8080)).unwrap().serve(service.clone()));
             tokio::spawn(axum_server::from_tcp_rustls(listen(6443), tls).unwrap().serve(service));
@@ -102,51 +101,5 @@ async fn release(Path((version, asset)): Path<(String, String)>) -> Vec<u8> {
         "k3s" => binary(&version),
         "sha256sum-amd64.txt" => format!("{}  k3s\n", sha256(binary(&version))).into_bytes(),
         _ => Vec::new(),
-    }
-}
-
-/// In PEM. Each pair is a certificate and its key.
-struct Pki {
-    ca: String,
-    server: (String, String),
-    admin: (String, String),
-}
-
-impl Pki {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "stand-in-ca");
-        let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let issue = |names: &[&str]| {
-            let key = KeyPair::generate().unwrap();
-            let params =
-                CertificateParams::new(Vec::from_iter(names.iter().map(|&name| name.into())));
-            (params.unwrap().signed_by(&key, &ca).unwrap().pem(), key.serialize_pem())
-        };
-        let server = issue(&["kubernetes", "127.0.0.1", "10.77.0.10", "10.77.0.11"]);
-        Self { ca: ca.pem(), server, admin: issue(&[]) }
-    }
-
-    fn router(&self) -> Router {
-        let pack = |pem| BASE64_STANDARD.encode(pem);
-        let kubeconfig = json!({
-            "current-context": "default",
-            "contexts": [{ "name": "default", "context": { "cluster": "default", "user": "default" } }],
-            "clusters": [{ "name": "default", "cluster": {
-                "server": "https://127.0.0.1:6443",
-                "certificate-authority-data": pack(&self.ca),
-            }}],
-            "users": [{ "name": "default", "user": {
-                "client-certificate-data": pack(&self.admin.0),
-                "client-key-data": pack(&self.admin.1),
-            }}],
-        });
-        Router::new()
-            .route("/cacerts", get(self.ca.clone()))
-            .route("/stand-in/files/server-ca.crt", get(self.ca.clone()))
-            .route("/stand-in/files/client-admin.crt", get(self.admin.0.clone()))
-            .route("/stand-in/files/client-admin.key", get(self.admin.1.clone()))
-            .route("/stand-in/files/k3s.yaml", get(kubeconfig.to_string()))
     }
 }

@@ -15,7 +15,8 @@ pub async fn answer(caller: Caller, request: Request<Incoming>) -> Response<Body
     let body = serde_json::from_slice(&body).unwrap_or_default();
     let path: Vec<_> = head.uri.path().split('/').skip(1).collect();
     let mut world = caller.shared.world();
-    let found = if caller.is_current(&world) && world.has_quorum() {
+    let serves = |world: &World| world.machines[&caller.address].runtime.runs("kube-apiserver");
+    let found = if caller.is_current(&world) && serves(&world) && world.has_quorum() {
         route(&mut world, head.method.as_str(), &path, body).ok_or(404)
     } else {
         Err(503)

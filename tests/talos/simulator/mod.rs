@@ -3,6 +3,8 @@
 
 mod kubernetes_api;
 pub mod pki;
+mod readings;
+mod runtime;
 mod talos_api;
 mod world;
 
@@ -21,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use self::pki::Authority;
+pub use self::readings::DISK;
 use self::world::Machine;
 pub use self::world::{Configuration, Event, World};
 
@@ -28,8 +31,6 @@ const TALOS_PORT: u16 = poolwright_remote::talos::PORT;
 const KUBERNETES_PORT: u16 = 6443;
 /// The last numbers of the addresses that machines may have.
 const HOSTS: std::ops::RangeInclusive<u8> = 11..=29;
-/// Several pieces of a stream, and of a real one's length: whole sectors and a checksum.
-pub const SNAPSHOT: [u8; 4 * 512 + 32] = [0xe7; _];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pause {
@@ -192,8 +193,8 @@ impl Shared {
             (TALOS_PORT, false) => (world.authority.as_ref())
                 .filter(|ca| world.has_quorum() && ca.signed(configuration.at("/machine/ca/crt")))?
                 .server(names(configuration.hostname())),
-            (_, true) => own("/cluster/ca", "kubernetes"),
-            (_, false) => return None,
+            _ if machine.runtime.runs("kube-apiserver") => own("/cluster/ca", "kubernetes"),
+            _ => return None,
         };
         Some((tls, machine.boot))
     }

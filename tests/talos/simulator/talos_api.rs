@@ -1,4 +1,4 @@
-//! `machine.MachineService`.
+//! `machine.MachineService`, and reading from `cosi.resource.State`.
 
 use std::net::Ipv4Addr;
 
@@ -7,27 +7,33 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use poolwright_remote::talos::messages::*;
 use prost::Message;
-use tonic::Status;
 use tonic::body::Body;
+use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::pki::Authority;
 use super::world::{Configuration, Etcd, Event, World, tag};
-use super::{Caller, Pause, SNAPSHOT};
+use super::{Caller, Pause, readings};
 
-type Reply<T> = Result<Vec<T>, Status>;
+pub type Reply<T> = Result<Vec<T>, Status>;
 
 pub async fn answer(caller: Caller, request: Request<Incoming>) -> Response<Body> {
     let path = request.uri().path().to_owned();
-    let method = path.strip_prefix("/machine.MachineService/").unwrap_or_default();
+    let method = path.strip_prefix("/machine.MachineService/").unwrap_or(&path);
     caller.shared.pause_at(method, Pause::Before).await;
     let call = Call { caller: &caller, method, request };
     let response = match method {
         "Version" => call.with(version).await,
         "ApplyConfiguration" => call.with(apply).await,
-        "Read" => call.with(read).await,
-        "ServiceList" => call.with(services).await,
-        "Bootstrap" => call.with(|world, at, ()| world.bootstrap(at).and_then(done)).await,
+        "Read" => call.with(readings::file).await,
+        "Containers" => call.with(readings::containers).await,
+        "Logs" => call.with(readings::log).await,
+        "Mounts" => call.with(readings::mounts).await,
+        "/cosi.resource.State/Get" => call.with(readings::resource).await,
+        "ServiceRestart" => call.with(restart).await,
+        "EtcdRecover" => call.receive_snapshot().await,
+        "ServiceList" => call.with(readings::services).await,
+        "Bootstrap" => call.with(bootstrap).await,
         "Kubeconfig" => call.with(kubeconfig).await,
         "EtcdMemberList" => call.with(members).await,
         "EtcdLeaveCluster" => call.with(leave).await,
@@ -64,6 +70,26 @@ impl Call<'_> {
         let mut grpc = tonic::server::Grpc::new(ProstCodec::<Out, In>::default());
         grpc.server_streaming(service, request).await
     }
+
+    async fn receive_snapshot(self) -> Response<Body> {
+        let Self { caller, method, request } = self;
+        let caller = caller.clone();
+        let admitted = admit(&caller.shared.world(), &caller, method);
+        let service = tower::service_fn(move |request: tonic::Request<Streaming<Data>>| {
+            let (caller, admitted) = (caller.clone(), admitted.clone());
+            async move {
+                admitted?;
+                let (mut pieces, mut file) = (request.into_inner(), Vec::new());
+                while let Some(piece) = pieces.message().await? {
+                    file.extend(piece.bytes);
+                }
+                caller.shared.world().machine(caller.address).uploaded = file;
+                Ok::<_, Status>(tonic::Response::new(Acknowledgement { messages: vec![()] }))
+            }
+        });
+        let mut grpc = tonic::server::Grpc::new(ProstCodec::<Acknowledgement, Data>::default());
+        grpc.client_streaming(service, request).await
+    }
 }
 
 fn admit(world: &World, caller: &Caller, method: &str) -> Result<(), Status> {
@@ -87,8 +113,8 @@ fn done((): ()) -> Reply<Acknowledgement> {
     Ok(vec![Acknowledgement { messages: vec![()] }])
 }
 
-fn pieces(bytes: &[u8]) -> Reply<Data> {
-    Ok(bytes.chunks(512).map(|piece| Data { bytes: piece.into() }).collect())
+pub fn pieces(bytes: &[u8]) -> Reply<Data> {
+    Ok(bytes.chunks(1000).map(|piece| Data { bytes: piece.into() }).collect())
 }
 
 fn needs_etcd(world: &World, at: Ipv4Addr) -> Result<(), Status> {
@@ -105,43 +131,32 @@ fn apply(
     at: Ipv4Addr,
     request: ApplyConfigurationRequest,
 ) -> Reply<ApplyConfigurationResponse> {
-    if request.mode() != ApplyMode::Auto {
-        return Err(Status::unimplemented("only the automatic mode is simulated"));
+    if request.mode() == ApplyMode::NoReboot {
+        return Err(Status::unimplemented("this mode is not simulated"));
     }
     let in_maintenance = world.machine(at).configuration.is_none();
-    let reboots =
-        world.configure(at, Configuration::parse(str::from_utf8(&request.data).unwrap())?)?;
+    let new = Configuration::parse(str::from_utf8(&request.data).unwrap())?;
+    let reboots = world.configure(at, new, request.mode() == ApplyMode::Reboot)?;
     let mode = if reboots || in_maintenance { ApplyMode::Reboot } else { ApplyMode::NoReboot };
     let applied = AppliedConfiguration { mode: mode.into() };
     Ok(vec![ApplyConfigurationResponse { messages: vec![applied] }])
 }
 
-fn read(world: &mut World, at: Ipv4Addr, request: ReadRequest) -> Reply<Data> {
-    match request.path.as_str() {
-        "/proc/sys/kernel/random/boot_id" => {
-            pieces(format!("boot {}\n", world.machine(at).boot).as_bytes())
-        }
-        path => Err(Status::not_found(format!("stat {path}: no such file or directory"))),
-    }
+fn bootstrap(world: &mut World, at: Ipv4Addr, request: BootstrapRequest) -> Reply<Acknowledgement> {
+    world.bootstrap(at, request.recover_etcd).and_then(done)
 }
 
-fn services(world: &mut World, at: Ipv4Addr, (): ()) -> Reply<ServiceListResponse> {
-    let service = |id: &str, state: &str, healthy| ServiceInfo {
-        id: id.to_owned(),
-        state: state.to_owned(),
-        events: Some(ServiceEvents { events: vec![ServiceEvent { message: "simulated".into() }] }),
-        health: Some(ServiceHealth { unknown: false, healthy }),
-    };
-    let machine = &world.machines[&at];
-    let mut services = vec![service("kubelet", "Running", machine.kubelet_is_healthy())];
-    if machine.configuration.as_ref().is_some_and(Configuration::is_control_plane) {
-        services.push(match machine.etcd {
-            Etcd::Empty => service("etcd", "Preparing", false),
-            Etcd::Member(_) => service("etcd", "Running", world.etcd_is_healthy(at)),
-            Etcd::Left => service("etcd", "Finished", false),
-        });
+fn restart(
+    world: &mut World,
+    at: Ipv4Addr,
+    ServiceRestartRequest { id }: ServiceRestartRequest,
+) -> Reply<Acknowledgement> {
+    if id != "kubelet" {
+        let refusal = format!("service {id:?} doesn't support restart operation via API");
+        return Err(Status::unknown(refusal));
     }
-    Ok(vec![ServiceListResponse { messages: vec![ServiceList { services }] }])
+    world.restart_kubelet(at);
+    done(())
 }
 
 fn kubeconfig(world: &mut World, at: Ipv4Addr, (): ()) -> Reply<Data> {
@@ -198,7 +213,10 @@ fn remove_member(
 fn snapshot(world: &mut World, at: Ipv4Addr, (): ()) -> Reply<Data> {
     needs_etcd(world, at)?;
     world.note(at, Event::Snapshot);
-    pieces(&SNAPSHOT)
+    world.last_snapshot = world.snapshot();
+    // Talos does not pass on that etcd broke off.
+    let lost = if std::mem::take(&mut world.cuts_next_snapshot) { 512 } else { 0 };
+    pieces(&world.last_snapshot[..world.last_snapshot.len() - lost])
 }
 
 fn upgrade(world: &mut World, at: Ipv4Addr, request: UpgradeRequest) -> Reply<Acknowledgement> {
@@ -225,6 +243,14 @@ fn reset(world: &mut World, at: Ipv4Addr, request: ResetRequest) -> Reply<Acknow
         leave(world, at, ())?;
     }
     let machine = world.machine(at);
+    match request.partitions.as_slice() {
+        [] => {}
+        [ResetPartition { label, wipe: true }] if label == "EPHEMERAL" && request.reboot => {
+            machine.wipe_and_reboot();
+            return done(());
+        }
+        _ => return Err(Status::unimplemented("these partitions are not simulated")),
+    }
     (machine.configuration, machine.etcd) = (None, Etcd::Empty);
     if request.reboot {
         world.power_on(at)

@@ -5,9 +5,11 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::pki::Authority;
+use super::runtime::Runtime;
 
 /// A machine goes on answering for this long after it has agreed to reboot.
 const SHUTDOWN: Duration = Duration::from_millis(100);
@@ -17,6 +19,7 @@ const STARTUP: Duration = Duration::from_millis(100);
 const MACHINE_KEYS: &[(&str, bool)] = &[
     ("ca", false),
     ("certSANs", false),
+    ("controlPlane", false),
     ("disks", true),
     ("env", true),
     ("features", true),
@@ -45,6 +48,10 @@ pub enum Event {
     LeftEtcd,
     RemovedFromEtcd,
     Snapshot,
+    /// The data partition.
+    Wiped,
+    /// etcd was bootstrapped from a snapshot.
+    Restored,
     Upgraded,
     Rebooted,
     KubeletRestarted,
@@ -91,6 +98,8 @@ pub enum Etcd {
     Empty,
     Member(u64),
     Left,
+    /// It was given a snapshot that it could not read.
+    Failed,
 }
 
 pub struct Machine {
@@ -102,6 +111,13 @@ pub struct Machine {
     pub etcd: Etcd,
     pub powered: bool,
     pub boot: u64,
+    pub runtime: Runtime,
+    /// The snapshot that waits for a bootstrap.
+    pub uploaded: Vec<u8>,
+    pub free_bytes: u64,
+    /// How many certificates the kubelet has made for itself.
+    pub kubelet_certificates: u32,
+    wipes: bool,
     /// When it goes down, and the version that it comes back with.
     reboot: Option<(Instant, String)>,
     up_at: Instant,
@@ -118,6 +134,11 @@ impl Machine {
             etcd: Etcd::Empty,
             powered: false,
             boot: 0,
+            runtime: Runtime::boot(None),
+            uploaded: Vec::new(),
+            free_bytes: super::DISK / 2,
+            kubelet_certificates: 0,
+            wipes: false,
             reboot: None,
             up_at: Instant::now(),
             kubelet_at: None,
@@ -134,6 +155,11 @@ impl Machine {
 
     pub fn reboot_into(&mut self, version: String) {
         self.reboot.get_or_insert((Instant::now() + SHUTDOWN, version));
+    }
+
+    pub fn wipe_and_reboot(&mut self) {
+        self.wipes = true;
+        self.reboot_into(self.version.clone());
     }
 
     fn check(&self, address: Ipv4Addr, new: &Configuration) -> Result<(), Status> {
@@ -174,6 +200,10 @@ pub struct World {
     pub authority: Option<Authority>,
     /// Upgrades do not boot, and Talos goes back to the version before.
     pub upgrades_fail: bool,
+    pub last_snapshot: Vec<u8>,
+    pub cuts_next_snapshot: bool,
+    /// Machines' time passes only by [`World::beat`].
+    pub held: bool,
     counter: u64,
 }
 
@@ -191,7 +221,9 @@ impl World {
         let boot = self.counter;
         let machine = self.machine(address);
         (machine.powered, machine.boot, machine.up_at) = (true, boot, Instant::now() + STARTUP);
-        if machine.etcd == Etcd::Left {
+        machine.runtime = Runtime::boot(machine.configuration.as_ref());
+        machine.kubelet_certificates += 1;
+        if matches!(machine.etcd, Etcd::Left | Etcd::Failed) {
             machine.etcd = Etcd::Empty;
         }
     }
@@ -202,7 +234,12 @@ impl World {
     }
 
     /// Returns whether a machine that was configured before reboots.
-    pub fn configure(&mut self, address: Ipv4Addr, new: Configuration) -> Result<bool, Status> {
+    pub fn configure(
+        &mut self,
+        address: Ipv4Addr,
+        new: Configuration,
+        reboot: bool,
+    ) -> Result<bool, Status> {
         self.machines[&address].check(address, &new)?;
         if self.authority.is_none() && new.is_control_plane() {
             self.authority = Some(Authority::read(new.at("/machine/ca")));
@@ -214,26 +251,65 @@ impl World {
             return Ok(false);
         };
         let differs = |key: &str| old.at("/machine")[key] != new.at("/machine")[key];
-        let reboots = MACHINE_KEYS.iter().any(|&(key, reboots)| reboots && differs(key));
+        let reboots = reboot || MACHINE_KEYS.iter().any(|&(key, reboots)| reboots && differs(key));
         let restarts = !reboots && differs("kubelet");
         if reboots {
             machine.reboot_into(machine.version.clone());
-        } else if restarts {
-            machine.kubelet_at = Some(Instant::now() + STARTUP);
+        } else {
+            machine.runtime.receive(&new);
         }
-        let happened =
-            [(old.text != new.text, Event::Reconfigured), (restarts, Event::KubeletRestarted)];
-        happened.iter().filter(|(did, _)| *did).for_each(|&(_, event)| self.note(address, event));
+        if old.text != new.text {
+            self.note(address, Event::Reconfigured);
+        }
+        if restarts {
+            self.machine(address).kubelet_certificates += 1;
+            self.restart_kubelet(address);
+        }
         Ok(reboots)
     }
 
+    pub fn restart_kubelet(&mut self, address: Ipv4Addr) {
+        let machine = self.machine(address);
+        (machine.kubelet_at, machine.runtime.registered) = (Some(Instant::now() + STARTUP), false);
+        self.note(address, Event::KubeletRestarted);
+    }
+
+    /// Like etcd's, it has whole sectors and then their checksum.
+    pub fn snapshot(&self) -> Vec<u8> {
+        let mut file = json!([self.nodes, self.objects]).to_string().into_bytes();
+        file.resize(file.len().next_multiple_of(4096), b' ');
+        file.extend(Sha256::digest(&file));
+        file
+    }
+
+    /// Talos reads the snapshot only after it has answered.
+    fn recover(&mut self, address: Ipv4Addr) {
+        let machine = self.machine(address);
+        let file = std::mem::take(&mut machine.uploaded);
+        let whole = file.split_last_chunk::<32>();
+        let Some((data, _)) = whole.filter(|(data, sum)| Sha256::digest(data)[..] == sum[..])
+        else {
+            machine.etcd = Etcd::Failed;
+            return;
+        };
+        let line = "recovering etcd from snapshot: hash 0, revision 1\n";
+        machine.runtime.logs.insert("machined".to_owned(), line.to_owned());
+        (self.nodes, self.objects) = serde_json::from_slice(data).unwrap();
+        (self.members, self.learner) = (BTreeMap::new(), None);
+        self.add_member(address, Event::Restored);
+    }
+
     /// Like Talos, it looks only at the machine's own disk, and would start a second cluster.
-    pub fn bootstrap(&mut self, address: Ipv4Addr) -> Result<(), Status> {
+    pub fn bootstrap(&mut self, address: Ipv4Addr, recover: bool) -> Result<(), Status> {
         if matches!(self.machines[&address].etcd, Etcd::Member(_)) {
             self.note(address, Event::BootstrapRefused);
             return Err(Status::already_exists("etcd data directory is not empty"));
         }
-        self.add_member(address, Event::Bootstrapped);
+        if recover {
+            self.recover(address);
+        } else {
+            self.add_member(address, Event::Bootstrapped);
+        }
         Ok(())
     }
 
@@ -249,6 +325,7 @@ impl World {
 
     fn is_live_member(&self, machine: &Machine) -> bool {
         machine.is_up()
+            && !machine.runtime.crashing.contains_key("etcd")
             && matches!(machine.etcd, Etcd::Member(id) if self.members.contains_key(&id))
     }
 
@@ -267,6 +344,10 @@ impl World {
             let machine = self.machine(address);
             if let Some((_, version)) = machine.reboot.take_if(|(due, _)| *due <= now) {
                 let upgraded = std::mem::replace(&mut machine.version, version) != machine.version;
+                if std::mem::take(&mut machine.wipes) {
+                    machine.etcd = Etcd::Empty;
+                    self.note(address, Event::Wiped);
+                }
                 self.power_on(address);
                 self.note(address, if upgraded { Event::Upgraded } else { Event::Rebooted });
             }
@@ -277,25 +358,42 @@ impl World {
                 self.join_etcd(address);
                 self.report_node(address);
             }
+            if !self.held && self.machines[&address].runtime.is_due() {
+                self.beat(address);
+            }
+        }
+    }
+
+    pub fn beat(&mut self, address: Ipv4Addr) {
+        let etcd_is_healthy = self.etcd_is_healthy(address);
+        let machine = self.machine(address);
+        if let Some(configuration) = machine.configuration.as_ref().filter(|_| machine.is_up()) {
+            machine.runtime.beat(configuration, etcd_is_healthy);
         }
     }
 
     fn join_etcd(&mut self, address: Ipv4Addr) {
         let machine = &self.machines[&address];
         let wants = machine.configuration.as_ref().is_some_and(Configuration::is_control_plane);
+        if !wants || !machine.is_up() || machine.etcd != Etcd::Empty {
+            return;
+        }
+        // Talos first removes the member that the machine was before.
+        self.members.retain(|_, name| *name != machine.name);
         // etcd takes no member while one is unreachable, and no second learner.
         let live = self.machines.values().filter(|it| self.is_live_member(it)).count();
-        let has_room = live == self.members.len() && self.learner.is_none();
-        if wants && has_room && machine.is_up() && machine.etcd == Etcd::Empty {
+        if live == self.members.len() && self.learner.is_none() {
             self.add_member(address, Event::JoinedEtcd);
         }
     }
 
+    /// A kubelet that crashes leaves its Node Ready, as a real one does for longer than a roll waits.
     fn report_node(&mut self, address: Ipv4Addr) {
-        let machine = &self.machines[&address];
+        let machine = self.machines.get_mut(&address).unwrap();
         let Some(configuration) = &machine.configuration else { return };
         let (name, healthy) = (configuration.hostname(), machine.kubelet_is_healthy());
-        if healthy && !self.nodes.contains_key(name) {
+        let registers = healthy && !std::mem::replace(&mut machine.runtime.registered, true);
+        if registers && !self.nodes.contains_key(name) {
             let taints = configuration.at("/machine/kubelet/extraConfig/registerWithTaints");
             let node = json!({ "metadata": { "name": name }, "spec": { "taints": taints } });
             self.nodes.insert(name.to_owned(), node);
