@@ -78,10 +78,14 @@ pub async fn dispatch(command: Command, url: Url, shared: Shared) -> Result<Exit
         Command::Reboot(args) => {
             let (cluster, names) = (served.cluster().await?, args.names.iter().cloned().collect());
             let cli::Reboot { all, update_packages, .. } = args;
-            served.carry_out(Goal::Reboot { cluster, names, all, update_packages }, &args.force()).await
+            served
+                .carry_out(Goal::Reboot { cluster, names, all, update_packages }, &args.force())
+                .await
         }
         Command::Renew(_) => {
-            served.carry_out(Goal::Renew { cluster: served.cluster().await? }, &Force::default()).await
+            served
+                .carry_out(Goal::Renew { cluster: served.cluster().await? }, &Force::default())
+                .await
         }
         Command::Destroy(args) => {
             let cluster = served.cluster().await?;

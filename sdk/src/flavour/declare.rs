@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use serde_json::Value;
 
 use crate::bootstrap::{
-    Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol, RandomText,
-    Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
+    Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol,
+    RandomText, Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
 };
 
 /// The alphabet of most tokens.

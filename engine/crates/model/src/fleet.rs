@@ -214,7 +214,10 @@ pub enum Ending {
 #[derive(Debug)]
 pub enum TalosCall {
     Version,
-    ApplyConfiguration { content: Secret, allow_maintenance: bool },
+    ApplyConfiguration {
+        content: Secret,
+        allow_maintenance: bool,
+    },
     Bootstrap,
     Kubeconfig,
     ServiceHealth(String),
@@ -223,7 +226,10 @@ pub enum TalosCall {
     EtcdRemoveMember(String),
     EtcdSnapshot(Arc<dyn SnapshotSink>),
     Reset,
-    Upgrade { image: String, version: String },
+    Upgrade {
+        image: String,
+        version: String,
+    },
     ControlPlaneHealth,
     RestartService(String),
     WipeData,

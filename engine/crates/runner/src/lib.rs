@@ -44,8 +44,8 @@ use crate::restore::Restoring;
 
 pub use backup::left_out;
 pub use connection::{Connection, Policy, no_artefacts};
-pub use credentials::*;
-pub use doctor::*;
+pub use credentials::{check_ttl, credentials, kubeconfig_expiry};
+pub use doctor::{Diagnosis, Tally, Topic, Trouble};
 pub use host_keys::HostKey;
 pub use library::{BuiltIns, Library, Loader, Uploads};
 pub use order::{Approval, Operator, Order, check_name, refuse_denied};
@@ -62,7 +62,7 @@ pub use poolwright_state::{
 pub use saved::{Instances, SavedPlan};
 pub use shell::Shell;
 pub use source::{Loaded, Origin, Source, load, problems_of};
-pub use status::*;
+pub use status::{EarliestExpiry, MachineState, MachineStatus, Status};
 
 /// One tenant's access to one site and one store.
 #[derive(Clone)]

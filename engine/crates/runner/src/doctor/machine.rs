@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use poolwright_executor::{Complaint, Disk};
-use poolwright_model::plan::Impact;
 use poolwright_model::observation::{NodeSighting, Urgency};
+use poolwright_model::plan::Impact;
 use poolwright_model::provider::{Sighting, Survey};
 use poolwright_model::state::{Life, MachineRecord, Phase};
 use poolwright_model::wit::bootstrap::Access;
