@@ -12,6 +12,8 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// After this a client of the probe gives up.
 const PATIENCE: &str = "15";
 const MOST_WRITES: usize = 10_000;
+/// One for each control plane.
+const MOST_TOLD_TO_RETRY: usize = 3;
 const PROXY_PORT: u16 = 8001;
 const PATH: &str = "/api/v1/namespaces/default/configmaps";
 
@@ -29,6 +31,8 @@ struct Client {
 #[derive(Default)]
 struct Tally {
     accepted: usize,
+    /// Met an API server in the instant that it ended. Kubernetes' client libraries send these again.
+    told_to_retry: usize,
     failures: Vec<String>,
     slowest: Duration,
 }
@@ -65,6 +69,7 @@ impl Site {
                 });
                 let mut curl = Command::new("curl");
                 curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "-m", PATIENCE])
+                    .args(["-w", "%{stderr}%{http_code}, retry after: %header{retry-after}."])
                     .args(["--cacert", "certificate-authority"])
                     .args(["--cert", "client-certificate", "--key", "client-key"])
                     .args(["--json", &format!(r#"{{"metadata":{metadata}}}"#)])
@@ -74,6 +79,8 @@ impl Site {
                 tally.slowest = tally.slowest.max(sent.elapsed());
                 if answer.status.success() {
                     tally.accepted += 1;
+                } else if answer.stderr.ends_with(b"503, retry after: 1.") {
+                    tally.told_to_retry += 1;
                 } else {
                     let said = [answer.stderr, answer.stdout].concat();
                     let said = String::from_utf8_lossy(&said).replace('\n', " ");
@@ -94,9 +101,13 @@ impl Site {
         proxy.kill().unwrap();
         proxy.wait().unwrap();
         let mut all = Vec::new();
-        for (name, Tally { accepted, failures, slowest }) in tallies {
-            let (failed, writes) = (failures.len(), accepted + failures.len());
-            self.stage(&format!("{name}: {failed} of {writes} failed; slowest {slowest:.1?}"));
+        for (name, Tally { accepted, told_to_retry, failures, slowest }) in tallies {
+            let (failed, writes) = (failures.len(), accepted + told_to_retry + failures.len());
+            self.stage(&format!(
+                "{name}: of {writes}, {failed} failed and {told_to_retry} were told to retry; \
+                 slowest {slowest:.1?}"
+            ));
+            assert!(told_to_retry <= MOST_TOLD_TO_RETRY, "{name}");
             let stored = self.kubectl(&format!("get configmaps -l probe={name} -o name"));
             assert!((accepted..=writes).contains(&stored.lines().count()), "{name}");
             assert!(accepted > 50, "{name} has hardly written");

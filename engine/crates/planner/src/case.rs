@@ -11,6 +11,7 @@ use poolwright_model::wit::bootstrap::{Access, Blueprint};
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Labels, blueprint};
 
+use crate::hooks;
 use crate::recipe::{Hashed, Recipe};
 use crate::request::Request;
 use crate::roster::Known;
@@ -225,6 +226,9 @@ impl<'a> Case<'a> {
                     units.push(hashed.clone());
                 }
             }
+            units.sort_by_key(|Hashed { unit, .. }| {
+                (!hooks::only_writes_files_before_join(unit), unit.moment != Moment::Prepare)
+            });
             if machine.is_node() {
                 // Any other component is the operating system, which changes by a boot.
                 let impact =

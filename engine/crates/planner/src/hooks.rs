@@ -16,6 +16,12 @@ pub fn is_users(unit: &Unit) -> bool {
     [BEFORE_JOIN, AFTER_JOIN].contains(&unit.name.as_str())
 }
 
+/// Whether a running machine gets it before the flavour's changes, whose settings may name its
+/// files. Commands may need those changes, such as a new apt mirror.
+pub fn only_writes_files_before_join(unit: &Unit) -> bool {
+    unit.name == BEFORE_JOIN && !unit.steps.iter().any(|step| matches!(step.action, Action::Run(_)))
+}
+
 /// Files come before commands, and a change to either runs both again. They may restart anything,
 /// so they roll.
 pub fn units(pool: &Pool) -> impl Iterator<Item = Unit> {

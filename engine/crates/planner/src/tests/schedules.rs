@@ -120,6 +120,27 @@ fn a_replacement_of_any_role_waits_for_its_image_and_its_files() {
 }
 
 #[test]
+fn a_file_is_written_before_the_setting_that_names_it_takes_effect() {
+    let kubeadm = json!({ "api-server-args": { "audit-policy-file": "/etc/audit.yaml" } });
+    let k3s =
+        json!({ "server-config": { "kube-apiserver-arg": ["audit-policy-file=/etc/audit.yaml"] } });
+    let command = json!([{ "run": ["true"], "when": "before-join" }]);
+    for (flavour, settings, commands, unit) in [
+        ("kubeadm", &kubeadm, json!([]), "control-plane"),
+        ("kubeadm", &kubeadm, command, "control-plane"),
+        ("k3s", &k3s, json!([]), "k3s"),
+    ] {
+        let mut world = World::built(document(flavour));
+        world.document["flavour"]["settings"] = settings.clone();
+        let pool = &mut world.document["pools"]["control"];
+        pool["files"] = json!([{ "path": "/etc/audit.yaml", "content": "rules: []" }]);
+        pool["commands"] = commands;
+        let files = "t-control-1 files and commands before joining";
+        assert!(waits(&run(&world).unwrap(), files, &format!("t-control-1 {unit}")), "{flavour}");
+    }
+}
+
+#[test]
 fn commands_roll_in_every_pool_and_the_run_ends_with_the_api() {
     for (flavour, control_planes) in [("k3s", 3), ("kubeadm", 2)] {
         let mut document = with_every_role(document(flavour));
