@@ -194,7 +194,7 @@ fn the_doctor_names_each_trouble(site: &Site) {
     assert!(trouble("disks", CONTROL[0]).to_string().contains("/srv"));
 
     let mend = trouble("services", WORKER)["mend"].as_str().unwrap();
-    site.expect(0, &Vec::from_iter(mend.split(' ').skip(1)));
+    succeed(site.command(env!("CARGO_BIN_EXE_engine")).args(mend.split(' ').skip(1)));
     site.lab.power_on(CONTROL[2]);
     site.lab.sh(CONTROL[0], "umount /srv");
     let is_well = || site.engine(&["doctor"]).output().unwrap().status.success().then_some(());

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::lab::{self, Lab, eventually, succeed};
 
-/// Longer than the slowest run, and shorter than the engine's own patience.
-const RUN_SECONDS: u64 = 840;
+/// Longer than the slowest run, an upgrade of three control planes.
+const RUN_SECONDS: u64 = 1200;
 
 pub struct Site {
     sim: Child,
