@@ -37,7 +37,10 @@ fn main() -> ExitCode {
         }
     };
     ui::start_logging(cli.verbose);
-    let outcome = tokio::runtime::Runtime::new().doing("starting").and_then(|runtime| {
+    // The server does on its workers what a command does on the main thread, so they get its stack.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let outcome = runtime.doing("starting").and_then(|runtime| {
         let outcome = runtime.block_on(commands::dispatch(cli.command));
         // A prompt or a plugin that was interrupted is not waited for.
         runtime.shutdown_background();

@@ -138,7 +138,7 @@ fn destroy_finishes_without_it_and_says_what_is_left() {
     let said = demo.sim(&format!("destroy --yes {GIVE_UP}")).success().to_string();
     assert!(said.contains("pveum pool delete k8s") && said.contains("Before pve3"), "{said}");
     assert!(demo.site().vms().iter().all(|vm| vm.host == "pve3"));
-    demo.sim("status").refused(&["there is no cluster"]);
+    assert!(demo.sim("status").success().stderr.contains("there is no cluster"));
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn a_vm_that_is_stopped_edited_or_gone_is_mended_by_a_run() {
     Report::of(&demo, "").is(&both).says("its VM is gone").is_mended(&demo);
     demo.site().delete_node("demo-workers-1");
     Report::of(&demo, "")
-        .is(&["nodes demo-workers-1: engine reboot demo-workers-1"])
+        .is(&["nodes demo-workers-1: engine replace --dead demo-workers-1"])
         .is_mended(&demo);
     demo.sim("doctor demo-worker-1").refused(&["did you mean `demo-workers-1`?"]);
 }

@@ -92,7 +92,7 @@ fn a_machine_that_cannot_move_live_is_drained_stopped_moved_and_started() {
     for machine in [WORKER, "demo-control-2"] {
         let old = give_device(&demo, machine, "mapping=gpu");
         let ran = demo.evacuate(&old.host, "").success();
-        assert!(ran.stdout.contains("its hostpci0 cannot move while it runs"), "{ran}");
+        assert!(ran.stderr.contains("its hostpci0 cannot move while it runs"), "{ran}");
         let steps = ["drain", "shut down", "migrate", "start", "wait for Ready"];
         let steps = steps.map(|step| format!("{machine} {step}: done"));
         ran.assert_order(&steps.each_ref().map(String::as_str));
@@ -109,7 +109,7 @@ fn a_machine_that_cannot_move_is_replaced_unless_it_holds_data() {
     demo.converge("");
     let old = give_device(&demo, WORKER, "0000:01:00");
     let ran = demo.evacuate(&old.host, "").success();
-    assert!(ran.stdout.contains(&format!("its hostpci0 is a device of `{}`", old.host)), "{ran}");
+    assert!(ran.stderr.contains(&format!("its hostpci0 is a device of `{}`", old.host)), "{ran}");
     assert_ne!(demo.vm(WORKER).serial, old.serial);
     demo.assert_evacuated(&old.host);
 
@@ -153,7 +153,7 @@ fn a_moved_machine_can_still_be_changed_and_is_not_rebuilt_on_its_old_host() {
     let demo = Demo::built(&[]);
     let host = demo.vm(WORKER).host;
     demo.evacuate(&host, "").success();
-    demo.set("size: 2,", "size: 2, cores: 4, data-disks: [{ size: 5GiB }],");
+    demo.set("size: 2,", "size: 2, cores: 4, data-disks: [{ slot: 1, size: 5GiB }],");
     demo.converge("");
     demo.sim(&format!("replace {WORKER} --yes {}", demo.close(&[&host]))).success();
     demo.assert_evacuated(&host);

@@ -66,7 +66,10 @@ fn what_a_plan_says_is_what_status_finds() {
     for field in ["machine", "pool", "host", "addresses", "id", "macs"] {
         assert_eq!(found[field], planned[field].take(), "{field}");
     }
-    insta::assert_snapshot!(demo.sim("status").stdout);
+    let status = demo.sim("status").stdout;
+    let (table, expiry) = status.split_once("\nThe first certificate expires at ").unwrap();
+    assert!(expiry.ends_with("Z (demo-control-1).\n"), "{expiry}");
+    insta::assert_snapshot!(table);
 }
 
 #[test]

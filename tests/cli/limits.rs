@@ -82,13 +82,13 @@ fn a_control_plane_that_kubeadm_finds_too_small_is_refused_until_it_has_joined()
 }
 
 #[test]
-fn a_fixed_flag_that_would_stop_the_api_server_is_refused_before_the_first_machine() {
+fn a_flag_that_would_stop_the_api_server_is_refused_before_the_first_machine() {
     let flags = "v1.33.4, settings: { api-server-args: { audit-policy-file: /etc/audit.yaml } }";
     let demo = Demo::new(&[("v1.33.4", flags)]);
     demo.run("").refused(&[
         "cluster.yaml:2:",
         "cannot see \"/etc/audit.yaml\"",
-        "/etc/kubernetes/pki",
+        "`api-server-volumes`",
     ]);
     assert_eq!(demo.vm_names().len(), 0);
 }

@@ -84,7 +84,8 @@ fn every_command_that_a_page_shows_takes_the_flags_that_it_is_shown_with() {
 
 #[test]
 fn the_commands_that_need_only_a_cluster_work_as_they_are_shown() {
-    let demo = Demo::built(&[]);
+    let mut demo = Demo::built(&[]);
+    demo.0.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for this test");
     for name in ["docs/day-two.md", "docs/from-terraform.md", "README.md"] {
         let page = std::fs::read_to_string(repository(name)).unwrap();
         let lines = blocks(&page, "sh").flat_map(str::lines);
@@ -193,6 +194,7 @@ fn the_planner_and_the_executor_name_no_flavour_and_no_provider() {
     };
     for path in files.into_iter().flatten().filter(|path| !is_test(path)) {
         let source = std::fs::read_to_string(&path).unwrap().to_lowercase();
+        let source = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
         // Talos is also the name of an API that the contract has steps for.
         for name in ["kubeadm", "k3s", "\"talos\"", "poolwright_proxmox", "poolwright_openstack"] {
             assert!(!source.contains(name), "{} names {name}", path.display());

@@ -299,6 +299,18 @@ fn a_version_that_was_never_installed_can_be_taken_back_or_corrected() {
 }
 
 #[test]
+fn the_plan_says_once_that_k3s_needs_a_patch_release_before_etcd_3_6() {
+    let demo = Demo::built(&[(KUBEADM, K3S), THREE]);
+    let warnings = || demo.sim("plan").success().stdout.matches("from etcd 3.5 to 3.6").count();
+    demo.set("v1.33.4", "v1.34.3");
+    assert_eq!(warnings(), 1);
+    demo.set("v1.34.3+k3s1", "v1.33.7+k3s3");
+    demo.converge("");
+    demo.set("v1.33.7+k3s3", "v1.34.3+k3s1");
+    assert_eq!(warnings(), 0);
+}
+
+#[test]
 fn an_upgrade_that_stopped_halfway_goes_on_although_a_control_plane_is_lost() {
     let demo = Demo::built(&[(KUBEADM, K3S), THREE, ("size: 2", "size: 1")]);
     demo.set("v1.33.4", "v1.34.3");
@@ -312,13 +324,15 @@ fn an_upgrade_that_stopped_halfway_goes_on_although_a_control_plane_is_lost() {
 }
 
 #[test]
-fn a_node_on_an_offline_host_gets_no_advice_that_would_be_refused() {
+fn a_node_on_an_offline_host_gets_advice_that_works() {
     let demo = Demo::built(&[]);
     let vmid = demo.vmid("demo-workers-2");
     let host = demo.site().vm(vmid).unwrap().host;
     demo.site().set_online(&host, false);
     let shown = demo.sim("plan").success().to_string();
-    assert!(shown.contains("demo-workers-2 is not Ready") && !shown.contains("--dead"), "{shown}");
+    let advice = format!("--dead-host {host}");
+    assert!(shown.contains("demo-workers-2 is not Ready") && shown.contains(&advice), "{shown}");
+    demo.run(&advice).success();
 }
 
 #[test]

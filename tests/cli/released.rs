@@ -11,12 +11,20 @@ use crate::support::{Project, repository};
 
 // The units that were mended since that release, with what running them again costs. A change that
 // adds to these lists restarts something on every cluster, so it needs a reason.
-const KUBEADM: &str = "host-keys live, system restart, kubernetes restart";
-const KUBEADM_WITH_VIP: &str = "host-keys live, system restart, kubernetes restart, interface live";
+const KUBEADM: &str = "host-keys live, system restart, kubernetes restart, endpoint restart";
+const KUBEADM_WITH_VIP: &str = "host-keys live, system restart, kubernetes restart, \
+    kube-vip restart, interface live, control-plane restart, endpoint restart";
 const KUBEADM_WITH_NFS: &str =
-    "host-keys live, system restart, nfs-client live, kubernetes restart";
-const K3S: &str = "host-keys live, system restart, interface live";
-const K3S_WITH_NFS: &str = "host-keys live, system restart, nfs-client live, interface live";
+    "host-keys live, system restart, nfs-client live, kubernetes restart, endpoint restart";
+const KUBEADM_CONTROL_WITH_NFS: &str = "host-keys live, system restart, nfs-client live, \
+    kubernetes restart, control-plane restart, endpoint restart";
+const K3S: &str = "host-keys live, system restart, k3s restart, interface live";
+const K3S_WITH_VIP: &str =
+    "host-keys live, system restart, k3s restart, interface live, kube-vip restart";
+const K3S_WITH_NFS: &str =
+    "host-keys live, system restart, nfs-client live, k3s restart, interface live";
+/// On a k3s server that has been set up in full.
+const NAMES: &str = "certificate-names restart";
 const SUPPORT: &str = "host-keys live, packages live";
 
 fn stored(path: &str) -> Vec<u8> {
@@ -98,9 +106,9 @@ fn a_state_of_format_1_gives_its_secrets_and_its_cluster_can_grow_and_go() {
 #[test]
 fn kubeadm_with_support_machines_runs_only_mended_units_from_its_state_or_its_export() {
     let expected = [
-        ("update control-1", KUBEADM_WITH_NFS),
-        ("update control-2", KUBEADM_WITH_NFS),
-        ("update control-3", KUBEADM_WITH_NFS),
+        ("update control-1", KUBEADM_CONTROL_WITH_NFS),
+        ("update control-2", KUBEADM_CONTROL_WITH_NFS),
+        ("update control-3", KUBEADM_CONTROL_WITH_NFS),
         ("update files-1", SUPPORT),
         ("update front-1", SUPPORT),
         ("update workers-1", KUBEADM_WITH_NFS),
@@ -124,8 +132,8 @@ fn k3s_with_support_machines_runs_only_mended_units() {
     assert_plans(
         &demo,
         &[
-            ("update control-1", K3S_WITH_NFS),
-            ("update control-2", K3S_WITH_NFS),
+            ("update control-1", &format!("{K3S_WITH_NFS}, {NAMES}")),
+            ("update control-2", &format!("{K3S_WITH_NFS}, {NAMES}")),
             ("update database-1", SUPPORT),
             ("update files-1", SUPPORT),
             ("update front-1", SUPPORT),
@@ -154,10 +162,13 @@ fn two_control_planes_leave_a_mended_restart_until_there_are_three() {
     demo.set("./k3s.wasm", "k3s");
     demo.run("").success();
     assert_eq!(demo.planned(), [""; 0]);
-    assert_eq!(demo.differences("demo-control-1"), ["system new-machines-only"]);
+    let mended = |cost| {
+        ["system", "k3s", "kube-vip", "certificate-names"].map(|unit| format!("{unit} {cost}"))
+    };
+    assert_eq!(demo.differences("demo-control-1"), mended("new-machines-only"));
 
     demo.set("size: 2", "size: 3");
-    assert_eq!(demo.differences("demo-control-1"), ["system restart"]);
+    assert_eq!(demo.differences("demo-control-1"), mended("restart"));
     demo.converge("");
 }
 
@@ -187,8 +198,8 @@ fn a_first_run_that_stopped_at_a_join_is_finished() {
     assert_plans(
         &demo,
         &[
-            ("update control-1", K3S),
-            ("update control-2", K3S),
+            ("update control-1", K3S_WITH_VIP),
+            ("update control-2", K3S_WITH_VIP),
             ("update control-3", ""),
             ("update workers-1", K3S),
             ("update workers-2", K3S),
@@ -217,7 +228,9 @@ fn a_roll_that_stopped_at_a_drain_is_finished_and_its_node_is_uncordoned() {
 #[test]
 fn a_removal_that_stopped_after_the_node_had_left_is_finished() {
     let demo = released("mid-removal");
-    let expected = [("update control-1", K3S), ("update workers-1", K3S), ("delete workers-2", "")];
+    let server = format!("{K3S_WITH_VIP}, {NAMES}");
+    let expected =
+        [("update control-1", &*server), ("update workers-1", K3S), ("delete workers-2", "")];
     assert_plans(&demo, &expected);
     assert_eq!(disturbed_by_a_run(&demo), ["demo-workers-2"]);
 }

@@ -18,7 +18,7 @@ fn control_planes_go_first_and_singly_and_a_new_worker_waits_for_them() {
     demo.set("size: 2", "size: 3");
     assert_eq!(
         demo.differences("demo-workers-1"),
-        ["kubernetes restart", "version of kubernetes reboot"]
+        ["kubernetes restart", "version of kubernetes drain"]
     );
 
     let mut ran = None;
@@ -51,8 +51,8 @@ fn the_snapshot_is_sealed_in_the_state_can_be_restored_and_goes_with_the_cluster
     demo.set("v1.33.4", "v1.34.3");
     let ran = demo.converge(demo.faults("snapshot-size: 3000000"));
     assert!(ran.stderr.contains("`engine restore --before-upgrade`"), "{ran}");
-    let snapshot = demo.sim("state snapshot").success().stdout;
-    assert!(snapshot.starts_with("A simulated snapshot") && snapshot.len() == 3_000_000);
+    let snapshot = demo.command(&["state", "snapshot", "--simulate"]).output().unwrap().stdout;
+    assert!(snapshot.starts_with(b"A simulated snapshot") && snapshot.len() == 3_000_000);
     let state = std::fs::read(demo.path(".poolwright/simulation/state.db")).unwrap();
     assert!(!String::from_utf8_lossy(&state).contains("A simulated snapshot"));
 

@@ -73,14 +73,11 @@ fn a_cluster_whose_certificates_have_lapsed_recovers(site: &Site) {
     site.stage("wait until all have lapsed");
     site.fetch_kubeconfig();
     eventually("their end", 420, || (last_for(site, 0) == [false; 3]).then_some(()));
-    // Open connections outlive a certificate, and these end them all.
-    for machine in CONTROL {
-        site.lab.power_off(machine);
-    }
-    for machine in CONTROL {
-        site.lab.power_on(machine);
-    }
     assert_eq!(site.try_kubectl("get nodes"), None);
+    // Open connections outlive a certificate, and this ends them all. The run starts the machines.
+    for machine in CONTROL {
+        site.by_hand(machine, &[("POST", "/status/stop")]);
+    }
 
     site.stage("run, with the usual lifetime");
     site.edit("cluster.yaml", &format!(", {SHORT}"), " }");

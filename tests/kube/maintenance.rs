@@ -237,4 +237,8 @@ fn all_control_planes_and_the_state_are_lost_and_restored(site: &Site) {
     assert_eq!(site.etcd_members(CONTROL[0]), CONTROL);
     assert_settings_hold(site, "restored");
     site.run_pod("restored", WORKER);
+    for workload in ["daemonset/kube-proxy", "deployment/coredns"] {
+        let rollout = format!("-n kube-system rollout status {workload} --watch=false");
+        eventually(workload, 120, || site.kubectl(&rollout).contains("successfully").then_some(()));
+    }
 }

@@ -93,7 +93,9 @@ impl Flavour for K3s {
         units.extend(node.backup_units());
         units.extend(node.certificate_units());
         units.push(diagnose::service("k3s-service", node.service(), machine));
-        Ok(recipe(units))
+        let mut recipe = recipe(units);
+        declare::warnings(&mut recipe, node.etcd_warning());
+        Ok(recipe)
     }
 }
 

@@ -29,8 +29,6 @@ pub struct K3s {
     pub(crate) datastore: Store,
     /// With `datastore: external`: the name under `secrets` of k3s's `datastore-endpoint`.
     pub(crate) datastore_secret: Option<String>,
-    /// Allows an upgrade to a release with etcd 3.6 from one whose etcd is older than 3.5.26.
-    pub(crate) skip_etcd_patch: bool,
     /// The binary's SHA-256, or one for each architecture. Without it, nodes check the binary
     /// against the release's own checksum file.
     pub(crate) sha256: Option<Checksum>,
@@ -66,7 +64,6 @@ impl Default for K3s {
         Self {
             datastore: Store::Etcd,
             datastore_secret: None,
-            skip_etcd_patch: false,
             sha256: None,
             artefact: None,
             release_mirror: None,

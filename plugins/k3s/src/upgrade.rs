@@ -17,30 +17,21 @@ const CANDIDATE: &str = "/usr/local/bin/.k3s.candidate";
 impl Node<'_> {
     /// For servers.
     pub(crate) fn before_upgrade(&self) -> Answer<Unit> {
-        self.check_etcd_step()?;
         Ok(unit::once("before-upgrade", Moment::BeforeUpgrade)
             .step(self.set_sources())
             .step(self.fetch(CANDIDATE)?)
             .step(TRY_BINARY.run("Try the new binary", argv![CANDIDATE, &self.cluster.version])))
     }
 
-    fn check_etcd_step(&self) -> Answer<()> {
-        if self.settings.datastore != Store::Etcd || self.settings.skip_etcd_patch {
-            return Ok(());
-        }
-        let installed = self.machine.installed.iter().find(|found| found.component == KUBERNETES);
-        let (Some(from), to) = (installed.map(|found| &found.version), &self.cluster.version)
-        else {
-            return Ok(());
-        };
+    /// Only a warning: the danger is from members that were once removed, and most clusters have none.
+    pub(crate) fn etcd_warning(&self) -> Option<String> {
+        let installed =
+            self.machine.installed.iter().find(|found| found.component == KUBERNETES)?;
+        let (from, to) = (&installed.version, &self.cluster.version);
         let etcd = |version: &str| Release::parse(version).map(Release::etcd);
-        if (etcd(from), etcd(to)) != (Some(Etcd::Unpatched), Some(Etcd::Newer)) {
-            return Ok(());
-        }
-        let message = format!(
-            "{from} to {to} goes from etcd 3.5 to 3.6, which can bring back removed members and lose its quorum unless etcd 3.5.26 has run first"
-        );
-        let help = "first upgrade to a release from v1.33.7+k3s3 to v1.33.10+k3s1; if no server was ever removed or replaced, you may set `skip-etcd-patch: true` instead";
-        Err(vec![Problem::new("/flavour/version", message).help(help)])
+        let crosses = (etcd(from)?, etcd(to)?) == (Etcd::Unpatched, Etcd::Newer);
+        (crosses && self.is_server() && self.settings.datastore == Store::Etcd).then(|| format!(
+            "{from} to {to} goes from etcd 3.5 to 3.6, which can bring back removed members and lose its quorum unless etcd 3.5.26 has run first; if a server was ever removed or replaced, first upgrade to a release from v1.33.7+k3s3 to v1.33.10+k3s1"
+        ))
     }
 }

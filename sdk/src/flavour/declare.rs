@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::bootstrap::{
     Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol,
-    RandomText, Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
+    RandomText, Recipe, Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
 };
 
 /// The alphabet of most tokens.
@@ -99,24 +99,28 @@ pub fn captured(name: &str) -> Secret {
 /// Lets a running cluster with no endpoint be given one. The flavour's `converge` units must then
 /// move every node over to it, and back if the edit is taken back.
 pub fn endpoint_can_be_added(blueprint: &mut Blueprint) {
-    extra(blueprint, "endpoint-can-be-added", true.into());
+    extra(&mut blueprint.extra, "endpoint-can-be-added", true.into());
 }
 
 /// What the refusal tells a user who gives an endpoint to a running cluster with none.
 pub fn endpoint_cannot_be_added(blueprint: &mut Blueprint, help: &str) {
-    extra(blueprint, "endpoint-help", help.into());
+    extra(&mut blueprint.extra, "endpoint-help", help.into());
 }
 
 /// What a restore erases beside the datastore, for the plan to say before it asks.
 pub fn restore_also_loses(blueprint: &mut Blueprint, text: &str) {
-    extra(blueprint, "restore-also-loses", text.into());
+    extra(&mut blueprint.extra, "restore-also-loses", text.into());
 }
 
-pub(super) fn extra(blueprint: &mut Blueprint, key: &str, value: Value) {
-    let mut extra: serde_json::Map<String, Value> =
-        serde_json::from_str(&blueprint.extra).unwrap_or_default();
+/// Warnings that depend on a machine, such as on its version. The plan shows each text once.
+pub fn warnings(recipe: &mut Recipe, texts: impl IntoIterator<Item = String>) {
+    extra(&mut recipe.extra, "warnings", texts.into_iter().collect());
+}
+
+pub(super) fn extra(json: &mut String, key: &str, value: Value) {
+    let mut extra: serde_json::Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
     extra.insert(key.into(), value);
-    blueprint.extra = Value::Object(extra).to_string();
+    *json = Value::Object(extra).to_string();
 }
 
 /// Changes to a secret's declaration, for chaining.

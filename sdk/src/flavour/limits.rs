@@ -44,7 +44,7 @@ impl Limits {
             "smallest": smallest.collect::<Value>(),
             "founding": founding.collect::<Value>(),
         });
-        super::declare::extra(blueprint, "limits", limits);
+        super::declare::extra(&mut blueprint.extra, "limits", limits);
         blueprint.warnings.extend(self.warnings);
     }
 }

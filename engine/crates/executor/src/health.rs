@@ -101,9 +101,20 @@ impl Task<'_> {
 
     async fn health_report(&self) -> HealthReport {
         let _alone = self.run.health.0.lock().await;
-        let records = self.control_planes();
+        let mut health_report = HealthReport::default();
+        self.add_answers(&mut health_report, self.control_planes()).await;
+        // One that a restore has wiped may keep its configuration, and join again by itself.
+        let members = health_report.members.iter().filter_map(|name| self.run.ledger.find(name));
+        let early =
+            members.filter(|record| record.reset.is_some() && record.phase() < Phase::Joining);
+        let early = early.collect();
+        self.add_answers(&mut health_report, early).await;
+        health_report
+    }
+
+    async fn add_answers(&self, health_report: &mut HealthReport, records: Vec<MachineRecord>) {
         let answers = join_all(records.iter().map(|record| self.probe(record))).await;
-        let mut health_report = HealthReport { asked: records.len(), ..HealthReport::default() };
+        health_report.asked += records.len();
         for (record, answer) in records.into_iter().zip(answers) {
             match answer {
                 Ok(members) => {
@@ -113,7 +124,6 @@ impl Task<'_> {
                 Err(failure) => health_report.complaints.push(failure.during(record.machine.name)),
             }
         }
-        health_report
     }
 
     pub async fn gate(&self, gate: Gate) -> Result<()> {

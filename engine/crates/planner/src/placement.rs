@@ -66,13 +66,15 @@ fn addresses_of(pool: &Pool) -> &[AddressRange] {
 }
 
 /// Why the host takes no machines, if it takes none.
-fn closure(request: &Request<'_>, host: &str) -> Option<Problem> {
+fn closure(request: &Request<'_>, pool: &Pool, host: &str) -> Option<Problem> {
     if request.evacuated() == Some(host) {
-        let problem = Problem::new("", format!("{host} is being evacuated"));
-        return Some(problem.help("its machines need another host that their pool may use"));
+        let problem = Problem::new(&pool.path, format!("{host} is being evacuated"));
+        let help =
+            format!("pool `{}` needs another: see its `hosts` and `host-selector`", pool.name);
+        return Some(problem.help(help));
     }
     request.closed_hosts.contains(host).then(|| {
-        Problem::new("", format!("{host} takes no new machines"))
+        Problem::new(&pool.path, format!("{host} takes no new machines"))
             .help(format!("the site file has `hosts.{host}.closed`"))
     })
 }
@@ -107,7 +109,7 @@ impl<'a> Placer<'a> {
         for (name, pool) in &request.cluster.pools {
             let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
             for host in inventory.hosts.iter().filter(|host| host.online && admits(pool, host)) {
-                let candidate = match closure(request, &host.name) {
+                let candidate = match closure(request, pool, &host.name) {
                     Some(problem) => Err(vec![problem]),
                     None => request.survey.candidate(pool, &host.name),
                 };
@@ -144,7 +146,9 @@ impl<'a> Placer<'a> {
     /// A warning for each host that `pool` may run on and cannot.
     pub fn left_out(&self, pool: &str) -> Vec<String> {
         const MOST_NAMED: usize = 5;
-        let hosts = self.obstacles.get(pool).map_or(&[][..], Vec::as_slice);
+        let hosts = self.obstacles.get(pool).into_iter().flatten();
+        let hosts =
+            Vec::from_iter(hosts.filter(|(host, _)| self.request.evacuated() != Some(host)));
         let named = hosts.iter().take(MOST_NAMED).filter_map(|(host, problems)| {
             let Problem { message, help, .. } = problems.first()?;
             let help = help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();

@@ -10,6 +10,7 @@ use poolwright_model::stored::unit_hash;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, Peer, SecretSource};
 use poolwright_model::wit::steps::{Action, Artefact, Mode, Moment, Source, Text, Unit};
 use poolwright_model::{Labels, plan};
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::check::check_recipe;
@@ -41,6 +42,7 @@ impl Hashed {
 pub struct Recipe {
     pub boot_data: Option<Text>,
     pub units: Vec<Hashed>,
+    pub warnings: Vec<String>,
 }
 
 impl Recipe {
@@ -119,7 +121,10 @@ impl<'a> RecipeBuilder<'a> {
             self.request.cluster.pools.get(&machine.pool).into_iter().flat_map(hooks::units),
         );
         let units = recipe.units.into_iter().map(|unit| self.hashed(unit, peers)).collect();
-        Ok(Recipe { boot_data: recipe.boot_data, units })
+        let mut extra: Value = serde_json::from_str(&recipe.extra).unwrap_or_default();
+        let warnings = extra.get_mut("warnings").map(Value::take).unwrap_or_default();
+        let warnings = serde_json::from_value(warnings).unwrap_or_default();
+        Ok(Recipe { boot_data: recipe.boot_data, units, warnings })
     }
 
     pub fn hashed(&mut self, unit: Unit, peers: &Peers) -> Hashed {

@@ -249,6 +249,8 @@ fn warnings(draft: &Draft<'_>) -> Vec<String> {
     }
     warnings.extend(draft.warnings.iter().cloned());
     warnings.extend(draft.blueprint.warnings.iter().cloned());
+    let recipes = draft.cases.iter().filter_map(|case| Some(&case.new.as_ref()?.recipe));
+    warnings.extend(BTreeSet::from_iter(recipes.flat_map(|r| &r.warnings)).into_iter().cloned());
     warnings
 }
 

@@ -1,16 +1,18 @@
 //! The look at the live cluster that goes with a survey of its site.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use poolwright_executor::{Look, Probes};
 use poolwright_model::cluster::PluginSource;
 use poolwright_model::machine::Machine;
-use poolwright_model::observation::{Observation, Seen};
+use poolwright_model::observation::{Expiry, Observation, Seen, Urgency};
 use poolwright_model::plugin::Flavour;
 use poolwright_model::provider::{Sighting, Survey};
 use poolwright_model::state::{ClusterRecord, MachineRecord, Phase, State};
 use poolwright_model::wit::bootstrap::Datastore;
+use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Failure, FailureKind, Result};
 use poolwright_secrets::Certificate;
 
@@ -40,23 +42,29 @@ impl Runner {
                     let members = async {
                         if votes { look.seen(look.members(&probes).await) } else { Seen::NotAsked }
                     };
-                    tokio::join!(members, look.certificates(&probes))
+                    let (members, certificates) = tokio::join!(members, look.certificates(&probes));
+                    (members, certificates, probes)
                 }
-                Err(failure) if votes => (look.seen(Err(failure)), Default::default()),
+                Err(failure) if votes => (look.seen(Err(failure)), BTreeMap::new(), Probes::new()),
                 Err(_) => Default::default(),
             }
         };
-        let (nodes, (members, certificates)) =
+        let (nodes, (members, certificates, probes)) =
             tokio::join!(Box::pin(look.nodes()), Box::pin(of_machines));
 
         let now = Timestamp::now();
         let first = |(name, all): (_, Vec<_>)| Some((name, Certificate::first_expiry(&all, now)?));
+        let mut certificates: BTreeMap<_, _> = certificates.into_iter().filter_map(first).collect();
+        let kubeconfig = Certificate::first_expiry(&secrets.kubeconfig_certificates().await, now);
+        if let Some(kubeconfig) = kubeconfig.filter(|_| nodes.is_err()) {
+            presume_lapsed(&mut certificates, kubeconfig, &probes);
+        }
         Observation {
             kubeconfig_refused: matches!(&nodes, Err(f) if f.kind == FailureKind::Unauthorized),
             nodes: look.seen(nodes.map(|(nodes, _)| nodes)),
             members,
-            certificates: certificates.into_iter().filter_map(first).collect(),
-            kubeconfig: Certificate::first_expiry(&secrets.kubeconfig_certificates().await, now),
+            certificates,
+            kubeconfig,
         }
     }
 
@@ -116,5 +124,22 @@ fn is_approved(record: &ClusterRecord, now: &PluginSource, flavour: &Arc<dyn Fla
         (PluginSource::BuiltIn(_), _) => then == now,
         (_, Some(digest)) => digest == flavour.digest(),
         (_, None) => then == now && *now != PluginSource::Program,
+    }
+}
+
+/// A control plane that is off cannot show its certificates, and would never become healthy with
+/// lapsed ones. The kubeconfig's was issued with them, so it stands in unless another says otherwise.
+fn presume_lapsed(
+    certificates: &mut BTreeMap<String, Expiry>,
+    kubeconfig: Expiry,
+    probes: &Probes,
+) {
+    if certificates.values().chain([&kubeconfig]).any(|expiry| expiry.urgency != Urgency::Lapsed) {
+        return;
+    }
+    for (name, units) in probes {
+        if units.iter().any(|unit| unit.moment == Moment::Certificates) {
+            certificates.entry(name.clone()).or_insert(kubeconfig);
+        }
     }
 }

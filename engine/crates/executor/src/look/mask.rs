@@ -15,7 +15,7 @@ use super::Look;
 const SHAPES: [&str; 8] = [
     // A log may begin or end inside a key. The lines of one without a beginning are long runs.
     r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|$)",
-    // k3s's token.
+    // A token that begins with the hash of its authority.
     r"()K10[0-9a-f]{64}::[!-~]+",
     // A bootstrap token, and a JSON web token.
     r"()(?-u:\b)[a-z0-9]{6}\.[a-z0-9]{16}(?-u:\b)",

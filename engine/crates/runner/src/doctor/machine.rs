@@ -327,6 +327,12 @@ impl Patient<'_> {
         let trouble = |problem: &str| self.trouble(Topic::Nodes, problem);
         let trouble = match self.doctor.observation.node(self.name) {
             NodeSighting::Unknown => return findings.skip(Topic::Nodes),
+            // A kubelet that restarts would register again, but without the engine's labels and taints.
+            NodeSighting::Missing
+                if self.cause(findings).is_none() && self.doctor.can_spare(self.record) =>
+            {
+                return findings.check(Topic::Nodes, [self.give_up(trouble("it has no Node"))]);
+            }
             NodeSighting::Missing => Some(trouble("it has no Node")),
             NodeSighting::Present(node) if !node.ready => {
                 Some(trouble("its Node is not Ready").evidence([&node.message]))
