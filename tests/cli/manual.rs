@@ -126,7 +126,7 @@ fn every_cluster_file_that_a_page_shows_is_valid() {
                 }
                 () if has("name") => (base, file) = (part.clone(), part),
                 () if has("settings") => lay_over(&mut file["flavour"], part),
-                () if has("patches") => {
+                () if has("patches") || has("control-plane-patches") => {
                     let secrets = json!({ "registry": { "env": "REGISTRY_PASSWORD" } });
                     lay_over(
                         &mut file,

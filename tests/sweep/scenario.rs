@@ -270,7 +270,9 @@ impl Before {
         use Moment::{
             AfterInitialise, BeforeUpgrade, Credentials, Observe, Snapshot, UpgradeCluster,
         };
-        let steps = bench.sim.steps().into_iter().skip(self.steps).filter(|s| s.moment != Observe);
+        // A machine whose turn was cut short is in no known state, and is not asked to withdraw.
+        let steps = bench.sim.steps().into_iter().skip(self.steps);
+        let steps = steps.filter(|step| ![Observe, Moment::Withdraw].contains(&step.moment));
         let described = steps.map(|step| match step.moment {
             // Any control plane will do for these, and as the first of a restore.
             AfterInitialise | BeforeUpgrade | Credentials | Snapshot | UpgradeCluster => step.title,

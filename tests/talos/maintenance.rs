@@ -54,19 +54,14 @@ fn doctor_names_each_trouble_and_shows_the_log_without_its_secrets() {
     late.runtime.set_clock(-600);
     drop(world);
     let ran = cluster.spawn("doctor --json").wait().refused(&[]);
-    for words in [
-        "trustd is not healthy",
-        "cannot use",
-        "kube-scheduler is not",
-        "out of luck",
-        "/var",
-        "behind",
-    ] {
+    for words in ["trustd is not healthy", "kube-scheduler is not", "/var", "behind"] {
         assert!(
             ran.stdout.contains(words) && !healthy.contains(words),
             "{words}\n{ran}\n{healthy}"
         );
     }
-    assert!(!ran.to_string().contains(token));
+    let logs = cluster.spawn(&format!("doctor {CONTROL_1}")).wait().refused(&[]).to_string();
+    assert!(logs.contains("cannot use «redacted» today") && logs.contains("out of luck"), "{logs}");
+    assert!(!format!("{ran}{logs}").contains(token));
     assert_eq!(cluster.what(CONTROL_1), []);
 }

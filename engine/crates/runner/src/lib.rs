@@ -110,7 +110,7 @@ impl Runner {
     /// [`Self::propose`] for a source that is loaded already.
     pub async fn plan(&self, loaded: &Loaded, intent: &Intent) -> Result<Planned> {
         let order = Order::new(loaded.cluster.name.clone(), intent.clone(), Some(loaded.clone()));
-        self.plan_order(&order, None, None).await
+        Box::pin(self.plan_order(&order, None, None)).await
     }
 
     /// Makes the choices that a `saved` plan made. `begun` stands in for the record's word.
@@ -129,12 +129,12 @@ impl Runner {
                 let intent = &order.intent;
                 let planned = match (&intent.goal, &order.backup) {
                     (_, BackupPlace::From(backup)) => {
-                        self.plan_restore(backup, &loaded, intent, saved).await?
+                        Box::pin(self.plan_restore(backup, &loaded, intent, saved)).await?
                     }
                     (goal @ (Goal::Backup | Goal::Restore { .. }), BackupPlace::State) => {
                         return Err(Failure::invalid(format!("`{}` needs a file", goal.command())));
                     }
-                    _ => self.plan_with(&loaded, intent, saved, begun, None).await?,
+                    _ => Box::pin(self.plan_with(&loaded, intent, saved, begun, None)).await?,
                 };
                 Ok(Planned { backup: order.backup.clone(), ..planned })
             }
@@ -175,7 +175,7 @@ impl Runner {
         let home = restoring.as_ref().map_or(&self.store, |restoring| restoring.home);
         let others = home.others(&self.tenant, name).await?;
         let observation = match state.as_ref().filter(|_| !intent.options.skip_bootstrap) {
-            Some(state) => self.look(state, &*survey, Some(loaded)).await,
+            Some(state) => Box::pin(self.look(state, &*survey, Some(loaded))).await,
             None => Observation::default(),
         };
         let recorded = state.as_ref().and_then(|state| state.cluster.begun.clone());
