@@ -10,7 +10,7 @@ use crate::demo::Demo;
 use crate::support::{Project, repository};
 
 // The units that were mended since that release, with what running them again costs. A change that
-// adds to these lists restarts something on every cluster, so it needs a reason.
+// adds to these lists rolls every cluster, so it needs a reason. A service restarts only if its files differ.
 const KUBEADM: &str = "host-keys live, system restart, kubernetes restart, endpoint restart";
 const KUBEADM_WITH_VIP: &str = "host-keys live, system restart, kubernetes restart, \
     kube-vip restart, interface live, control-plane restart, endpoint restart";
@@ -25,7 +25,9 @@ const K3S_WITH_NFS: &str =
     "host-keys live, system restart, nfs-client live, k3s restart, interface live";
 /// On a k3s server that has been set up in full.
 const NAMES: &str = "certificate-names restart";
-const SUPPORT: &str = "host-keys live, packages live";
+const DATABASE: &str = "host-keys live, packages live, mariadb restart";
+const NFS: &str = "host-keys live, packages live, nfs live";
+const BALANCER: &str = "host-keys live, packages live, haproxy live";
 
 fn stored(path: &str) -> Vec<u8> {
     std::fs::read(repository("tests/cli/released/1").join(path)).unwrap()
@@ -109,8 +111,8 @@ fn kubeadm_with_support_machines_runs_only_mended_units_from_its_state_or_its_ex
         ("update control-1", KUBEADM_CONTROL_WITH_NFS),
         ("update control-2", KUBEADM_CONTROL_WITH_NFS),
         ("update control-3", KUBEADM_CONTROL_WITH_NFS),
-        ("update files-1", SUPPORT),
-        ("update front-1", SUPPORT),
+        ("update files-1", NFS),
+        ("update front-1", BALANCER),
         ("update workers-1", KUBEADM_WITH_NFS),
     ];
     let demo = released("kubeadm");
@@ -134,9 +136,9 @@ fn k3s_with_support_machines_runs_only_mended_units() {
         &[
             ("update control-1", &format!("{K3S_WITH_NFS}, {NAMES}")),
             ("update control-2", &format!("{K3S_WITH_NFS}, {NAMES}")),
-            ("update database-1", SUPPORT),
-            ("update files-1", SUPPORT),
-            ("update front-1", SUPPORT),
+            ("update database-1", DATABASE),
+            ("update files-1", NFS),
+            ("update front-1", BALANCER),
             ("update workers-1", K3S_WITH_NFS),
         ],
     );

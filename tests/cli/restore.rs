@@ -97,7 +97,10 @@ fn after_an_upgrade(flavour: Flavour) {
     let demo = backed_up(flavour.demo(&[THREE, ("size: 2", "size: 1")]));
     demo.set("v1.33.4", "v1.33.9");
     demo.converge("");
-    assert_eq!(restore(&demo), NOTHING);
+    assert_eq!(changed_by(&demo, |vm| vm.serial, || drop(demo.sim(RESTORE).success())), NOTHING);
+    let set_back = if flavour == Flavour::Talos { &["update cluster/kube-proxy"][..] } else { &[] };
+    assert_eq!(demo.planned(), set_back);
+    demo.converge("");
 
     demo.set("v1.33.9", "v1.33.2");
     demo.sim(RESTORE).refused(&["cannot start from a backup of v1.33.4"]);

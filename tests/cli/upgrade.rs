@@ -58,6 +58,10 @@ fn the_snapshot_is_sealed_in_the_state_can_be_restored_and_goes_with_the_cluster
 
     demo.set("v1.34.3", "v1.33.4");
     demo.sim("restore --before-upgrade --yes").success();
+    demo.sim("plan").refused(&["only workers run it", "demo-workers-1"]);
+    for worker in ["demo-workers-1", "demo-workers-2"] {
+        demo.sim(&format!("replace {worker} --yes")).success();
+    }
     demo.assert_settled();
     assert_eq!(kubelets(&demo), ["v1.33.4"; 3]);
 

@@ -127,7 +127,10 @@ fn doctor_names_what_is_wrong_and_a_reboot_updates_all_but_the_held_packages() {
     for said in ["k3s-agent is stopped", "/etc/rancher/k3s/config.yaml was edited"] {
         assert!(report.contains(said), "{report}");
     }
-    for mend in ["ssh k-agent-1 -- sudo systemctl restart k3s-agent", "run --reapply k-server-1"] {
+    for mend in [
+        "ssh k-agent-1 --site site.yaml -- sudo systemctl restart k3s-agent",
+        "run --reapply k-server-1",
+    ] {
         assert!(report.contains(&format!("engine {mend}")), "{report}");
     }
     cluster.engine(&["ssh", "k-agent-1", "--", "sudo", "systemctl", "restart", "k3s-agent"]);

@@ -61,7 +61,7 @@ fn doctor_names_each_trouble_and_shows_the_log_without_its_secrets() {
         );
     }
     let logs = cluster.spawn(&format!("doctor {CONTROL_1}")).wait().refused(&[]).to_string();
-    assert!(logs.contains("cannot use «redacted» today") && logs.contains("out of luck"), "{logs}");
+    assert!(logs.contains("cannot use «value» today") && logs.contains("out of luck"), "{logs}");
     assert!(!format!("{ran}{logs}").contains(token));
     assert_eq!(cluster.what(CONTROL_1), []);
 }

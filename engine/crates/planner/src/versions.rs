@@ -60,7 +60,21 @@ pub fn refused_steps(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
             continue;
         };
         let (message, help) = if new < *newest {
-            let help = format!("the cluster runs {from_newest}: set the version to that");
+            let is_ahead = |case: &&Case<'_>| {
+                on_machine(request, case, component).iter().any(|v| Version::parse(v) > Some(new))
+            };
+            let ahead = Vec::from_iter(draft.cases.iter().filter(is_ahead));
+            let mut help = format!("the cluster runs {from_newest}: set the version to that");
+            // A restore leaves the workers as they were.
+            if let Some(first) = ahead.first()
+                && !ahead.iter().any(|case| case.machine().is_control_plane())
+            {
+                help = format!(
+                    "only workers run it: `engine replace` them, starting with {}; or set the \
+                     version to {from_newest}, which upgrades the control planes",
+                    first.name()
+                );
+            }
             (format!("{component} cannot be downgraded from {from_newest} to {to}"), help)
         } else if new.major != oldest.major || new.minor > oldest.minor + 1 {
             let next = Version { minor: oldest.minor + 1, patch: u32::MAX, ..*oldest };
