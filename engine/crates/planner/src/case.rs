@@ -83,7 +83,7 @@ pub struct Move {
 }
 
 impl New {
-    pub fn new(machine: Machine, host: &str) -> Self {
+    pub fn on_host(machine: Machine, host: &str) -> Self {
         let (machine, host) = (Arc::new(machine), host.to_owned());
         Self { machine, host, recipe: Recipe::default(), closing: Vec::new() }
     }

@@ -229,7 +229,7 @@ fn open_case<'a, 'r>(
         fate,
         reason: reason.to_owned(),
         old: known.map(|known| Old { known, recipe: Recipe::default() }),
-        new: Some(New::new(machine, &placement.host)),
+        new: Some(New::on_host(machine, &placement.host)),
         work,
     };
     let Some(known) = known else {

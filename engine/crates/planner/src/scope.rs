@@ -92,7 +92,7 @@ impl Scope {
                 .retain(|d| d.impact == Impact::NewMachinesOnly || (kept && d.field == POWER));
             case.work = Changes { differences, ..Changes::default() };
 
-            let mut new = New::new(record.machine.clone(), known.host());
+            let mut new = New::on_host(record.machine.clone(), known.host());
             if let Some(moved) =
                 case.new.as_ref().filter(|_| kept && attended && request.evacuated().is_some())
             {

@@ -69,6 +69,9 @@ pub fn refused_steps(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
             if let Some(first) = ahead.first()
                 && !ahead.iter().any(|case| case.machine().is_control_plane())
             {
+                if !request.converges() && draft.cluster_versions.get(component) == Some(to) {
+                    continue;
+                }
                 help = format!(
                     "only workers run it: `engine replace` them, starting with {}; or set the \
                      version to {from_newest}, which upgrades the control planes",

@@ -31,7 +31,7 @@ const BASE: &str = "/";
 /// What is left to do for a run.
 #[derive(Serialize, Deserialize)]
 pub enum Work {
-    Plan(Submission),
+    Plan(Box<Submission>),
     Apply(Box<Proposal>),
 }
 
@@ -66,7 +66,7 @@ impl Job {
         let runner = self.server.runner(name, &tenant)?;
         let task = Task { job: self, runner, quotas: tenant.quotas, meter: Arc::new(Meter::new()) };
         match self.claim.work().await? {
-            Work::Plan(submission) => task.propose(submission).await.map(|()| Outcome::default()),
+            Work::Plan(submission) => task.propose(*submission).await.map(|()| Outcome::default()),
             Work::Apply(proposal) => task.apply(*proposal, watcher).await,
         }
     }

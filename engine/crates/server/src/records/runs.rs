@@ -67,7 +67,7 @@ impl Records {
             .bind(tenant)
             .bind(&actor.id)
             .bind(now)
-            .bind(serde_json::to_string(&Work::Plan(submission))?)
+            .bind(serde_json::to_string(&Work::Plan(Box::new(submission)))?)
             .execute(&mut *transaction)
             .await?;
         actor.commit(transaction, "submit", &id).await?;

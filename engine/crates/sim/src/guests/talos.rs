@@ -88,9 +88,8 @@ impl GuestCall<'_> {
             }
             // Talos itself turns a second bootstrap of the same machine down.
             TalosCall::Bootstrap => {
-                if state.left
-                    || world.clusters.get(&cluster).is_none_or(|c| c.founder != Some(guest))
-                {
+                let founder = world.clusters.get(&cluster).and_then(|cluster| cluster.founder);
+                if state.left || founder != Some(guest) {
                     world.initialise(guest, purpose);
                 }
             }
