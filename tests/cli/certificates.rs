@@ -45,6 +45,9 @@ fn a_cluster_whose_certificates_have_lapsed_comes_back(flavour: Flavour) {
         // Talos renews all but the kubeconfig by itself.
         assert_eq!(earliest_expiry(&demo)["lapsed"], flavour != Flavour::Talos);
         assert_ne!(demo.planned(), [""; 0]);
+        if flavour != Flavour::Talos {
+            demo.sim("reboot workers --yes").refused(&["have lapsed", "`engine renew`"]);
+        }
         demo.sim(command).success();
         demo.assert_settled();
         assert_eq!(days_left(&demo), 365);

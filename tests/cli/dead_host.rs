@@ -51,6 +51,28 @@ fn its_machines_are_rebuilt_elsewhere_and_the_old_ones_go_when_it_returns() {
 }
 
 #[test]
+fn a_backup_from_before_it_died_still_stands_in_for_a_lost_state() {
+    for way_back in
+        [&["restore backup --yes"][..], &["state import backup", "recover cluster.yaml"]]
+    {
+        let mut demo = Demo::built(&[THREE_CONTROL_PLANES, ("size: 2,", "size: 3,")]);
+        demo.0.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for this test");
+        demo.sim("backup backup").success();
+        demo.site().switch_off("pve3");
+        demo.converge(GIVE_UP);
+        std::fs::remove_file(demo.path(".poolwright/simulation/state.db")).unwrap();
+
+        for command in way_back {
+            demo.sim(command).success();
+        }
+        assert!(demo.converge("").stderr.contains("Before pve3"));
+        demo.converge(demo.faults("switch-on: [pve3]"));
+        assert_eq!(demo.vms_on("pve3"), []);
+        assert_whole(&demo);
+    }
+}
+
+#[test]
 fn single_machines_on_it_can_be_retired_or_replaced() {
     let demo = stricken();
     let (control, worker) = (on_pve3(&demo, "control"), on_pve3(&demo, "workers"));

@@ -224,4 +224,6 @@ fn a_closed_host_keeps_its_machines_and_takes_no_more() {
     demo.converge(closed);
     demo.evacuate("pve3", closed).success();
     assert_eq!(demo.vms_on("pve2"), before);
+    let misspelt = demo.sim(&format!("plan {}", demo.close(&["pve-2"]))).success();
+    assert!(misspelt.stdout.contains("closes `pve-2`, which is no host"), "{misspelt}");
 }

@@ -66,7 +66,7 @@ fn the_snapshot_is_sealed_in_the_state_can_be_restored_and_goes_with_the_cluster
     assert_eq!(kubelets(&demo), ["v1.33.4"; 3]);
 
     demo.sim("destroy --yes").success();
-    demo.converge("");
+    demo.run("").success();
     demo.sim("state snapshot").refused(&["no upgrade has taken a snapshot"]);
 }
 

@@ -6,13 +6,23 @@ use poolwright_linux::{diagnose, script, vip};
 use poolwright_sdk::flavour::*;
 
 use crate::Node;
-use crate::scripts::{COMPONENTS, CONFIGURATION, LOCAL_API, SCRATCH};
+use crate::scripts::{COMPONENTS, CONFIGURATION, LOCAL_API, MANIFESTS, SCRATCH};
 
-const RECONFIGURE: Script =
-    script!("reconfigure", AWAIT, FILES, FIREWALL, SCRATCH, LOCAL_API, COMPONENTS, CONFIGURATION);
+const RECONFIGURE: Script = script!(
+    "reconfigure",
+    AWAIT,
+    FILES,
+    FIREWALL,
+    SCRATCH,
+    LOCAL_API,
+    COMPONENTS,
+    CONFIGURATION,
+    MANIFESTS
+);
 const ENDPOINT: Script = script!("endpoint", AWAIT, FILES, SCRATCH, LOCAL_API);
 const CHECK_COMPONENT: Script = script!("check-component", COMPONENTS);
-const CHECK_MANIFESTS: Script = script!("check-manifests", SCRATCH, COMPONENTS, CONFIGURATION);
+const CHECK_MANIFESTS: Script =
+    script!("check-manifests", SCRATCH, COMPONENTS, CONFIGURATION, MANIFESTS);
 
 /// For three components to start slowly, and one of them again.
 const RECONFIGURE_SECONDS: u32 = 1200;

@@ -11,6 +11,7 @@ use poolwright_model::provider::{Marked, Sighting};
 use poolwright_model::state::{ClusterRecord, Founding, Life, MachineRecord, SecretKey};
 use poolwright_model::wit::placing::Placement;
 
+use crate::abandoned::is_out_of_reach;
 use crate::facts;
 use crate::machines::MachineBuilder;
 use crate::request::{Refusal, Request};
@@ -20,7 +21,7 @@ use crate::roster::{Roster, strays};
 pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecord>), Refusal> {
     let (spec, inventory) = (request.cluster, request.survey.inventory());
     let mut builder = MachineBuilder::new(request, &Roster::new());
-    let (mut records, mut problems) = (Vec::new(), Vec::new());
+    let (mut records, mut given_up, mut problems) = (Vec::new(), Vec::new(), Vec::new());
     let recorded = request.state.iter().flat_map(|state| state.machines.values());
     let mut taken: HashSet<_> = recorded.filter_map(|record| record.machine.address()).collect();
     taken.extend(request.survey.marked().iter().filter_map(|marked| marked.address));
@@ -28,14 +29,28 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
     for stray in strays(request.state, request.survey) {
         let (mark, name) = (&stray.mark, stray.mark.machine_name());
         let twin = request.state.and_then(|state| state.machines.get(&name));
-        if mark.owner != *request.owner
-            || twin.is_some_and(|twin| request.survey.sighting(twin) != Sighting::Absent)
-        {
-            let message =
-                format!("the site has a {name} of another cluster or instance than this state's");
+        if mark.owner != *request.owner {
+            let message = format!("the site has a {name} of another cluster than this state's");
             problems
                 .push(Problem::new("/name", message).help("recover into an empty state folder"));
             continue;
+        }
+        // A successor is made beside an instance that exists only when that one was given up.
+        match twin.map(|twin| (twin, request.survey.sighting(twin))) {
+            None | Some((_, Sighting::Absent)) => {}
+            Some((twin, Sighting::Present { running: false, paused: false, .. })) => {
+                given_up.push(twin.clone());
+            }
+            Some((twin, _)) if is_out_of_reach(request.survey, twin) => given_up.push(twin.clone()),
+            Some((twin, _)) => {
+                let (old, new) = (&twin.footprint.host, &stray.footprint.host);
+                let message = format!(
+                    "the site has two of {name}: this state's on {old}, and a later one on {new}"
+                );
+                let help = format!("shut down the one on {old}, which a run then deletes");
+                problems.push(Problem::new("/name", message).help(help));
+                continue;
+            }
         }
         let Some(pool) = spec.pools.get(&mark.pool) else {
             let message = format!("{name} belongs to a pool `{}`, which is missing", mark.pool);
@@ -76,6 +91,8 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
         ..crate::new_record(request, blueprint, facts.endpoint)
     });
     record.regions.extend(machines.iter().filter_map(|machine| machine.region.clone()));
+    given_up.retain(|old| !record.has_abandoned(old.machine.instance));
+    record.abandoned.extend(given_up);
     Ok((record, records))
 }
 

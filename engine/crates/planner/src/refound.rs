@@ -56,7 +56,7 @@ fn wanted(request: &Request<'_>) -> Result<Option<Refounding>, Refusal> {
             &format!(
                 "a restore of the backup from {taken} was cut short, and no control plane has its data"
             ),
-            "run `engine restore` again, with that backup or another",
+            "run `engine restore` again, with that backup's file or `--before-upgrade`, or with another",
         ),
         (_, Some(Refounding { serving: false, .. })) if !may_build => refuse(
             "an earlier run began to build the control planes anew",

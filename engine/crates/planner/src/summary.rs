@@ -58,7 +58,7 @@ pub fn summarise(
         deferred: deferred.collect(),
         erased_disks: Vec::new(),
         hosts: host_loads(request, draft),
-        warnings: warnings(draft),
+        warnings: warnings(request, draft),
         unreachable: None,
         unhealthy: Vec::new(),
         findings: Vec::new(),
@@ -210,7 +210,7 @@ pub fn final_host<'a>(case: &'a Case<'_>) -> &'a str {
     }
 }
 
-fn warnings(draft: &Draft<'_>) -> Vec<String> {
+fn warnings(request: &Request<'_>, draft: &Draft<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
     for case in draft.cases.iter().filter(|case| case.fate == Fate::Unseen) {
         warnings.push(format!("{} is unknown, and is left alone: {}", case.name(), case.reason));
@@ -247,6 +247,10 @@ fn warnings(draft: &Draft<'_>) -> Vec<String> {
             "the machine of pool `{pool}` is a single point of failure for the API; a `vip` is not"
         ));
     }
+    let hosts = &request.survey.inventory().hosts;
+    let unknown =
+        request.closed_hosts.iter().filter(|name| !hosts.iter().any(|h| h.name == **name));
+    warnings.extend(unknown.map(|name| format!("the site file closes `{name}`, which is no host")));
     warnings.extend(draft.warnings.iter().cloned());
     warnings.extend(draft.blueprint.warnings.iter().cloned());
     let recipes = draft.cases.iter().filter_map(|case| Some(&case.new.as_ref()?.recipe));

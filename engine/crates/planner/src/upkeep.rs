@@ -16,7 +16,14 @@ use crate::request::Request;
 use crate::rules::not_offered;
 
 pub fn add(request: &Request<'_>, draft: &mut Draft<'_>) {
+    let has_lapsed = draft.control_planes().any(|case| case.has_lapsed(request));
     let problems = match request.goal {
+        Goal::Backup | Goal::Reboot { .. } | Goal::Evacuate { .. }
+            if has_lapsed && is_locked_out(request, draft) =>
+        {
+            let problem = Problem::new("", "the control planes' certificates have lapsed");
+            vec![problem.help("run `engine renew` first")]
+        }
         Goal::Reboot { names, update_packages, .. } => {
             let named = draft.cases.iter_mut().filter(|case| names.contains(case.name()));
             named.filter_map(|case| reboot(request, case, *update_packages)).collect()

@@ -30,8 +30,8 @@ health() {
     case $1 in
         etcd) "${ask[@]}" --fail-with-body "$(flag etcd listen-metrics-urls)/health"; return ;;
         kube-apiserver)
-            "${ask[@]}" --fail-with-body --cacert $pki/ca.crt --cert $pki/apiserver-kubelet-client.crt \
-                --key $pki/apiserver-kubelet-client.key https://127.0.0.1:6443/readyz
+            "${ask[@]}" --fail-with-body --cacert "$pki/ca.crt" --cert "$pki/apiserver-kubelet-client.crt" \
+                --key "$pki/apiserver-kubelet-client.key" https://127.0.0.1:6443/readyz
             return ;;
         kube-controller-manager) port=10257 ;;
         kube-scheduler) port=10259 ;;

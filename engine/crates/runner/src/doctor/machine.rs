@@ -260,6 +260,7 @@ impl Patient<'_> {
     }
 
     fn full(&self, disk: &Disk) -> Option<Trouble> {
+        const KEEP: &str = "to keep the machine, delete what fills the disk, or raise its size in the cluster file";
         let is_short = |free: u64, all: u64, percent| {
             u128::from(free) * 100 < u128::from(all) * u128::from(percent)
         };
@@ -274,14 +275,14 @@ impl Patient<'_> {
             disk.available < disk.size / 100 || (disk.inodes > 0 && disk.free_inodes == 0);
         let degree = if is_full { "full" } else { "nearly full" };
         let trouble = self.trouble(Topic::Disks, format!("the disk at {} is {degree}", disk.mount));
-        let trouble = trouble.evidence([evidence]).advise(
-            "to keep the machine, delete what fills the disk, or raise its size in the cluster file",
-        );
+        let trouble = trouble.evidence([evidence]).advise(KEEP);
         // Any other disk may hold volumes.
         let is_system = ["/", "/var"].contains(&disk.mount.as_str());
         Some(match is_system && self.doctor.can_spare(self.record) {
             // A machine with no room cannot run the steps with which it leaves.
-            true if is_full => self.give_up(trouble),
+            true if is_full => self.give_up(trouble.advise(format!(
+                "that command drains nothing, and erases all of the machine's disks; {KEEP}"
+            ))),
             true => trouble.mend(format!("engine replace {}", self.name)),
             false => trouble,
         })
