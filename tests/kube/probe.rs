@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 const PATIENCE: &str = "15";
 const MOST_WRITES: usize = 10_000;
 /// One for each control plane.
-const MOST_TOLD_TO_RETRY: usize = 3;
+const MOST_UNLUCKY: usize = 3;
 const PROXY_PORT: u16 = 8001;
 const PATH: &str = "/api/v1/namespaces/default/configmaps";
 
@@ -33,6 +33,8 @@ struct Tally {
     accepted: usize,
     /// Met an API server in the instant that it ended. Kubernetes' client libraries send these again.
     told_to_retry: usize,
+    /// Met etcd in the instant that it changed its leader.
+    lost_to_election: usize,
     failures: Vec<String>,
     slowest: Duration,
 }
@@ -81,6 +83,10 @@ impl Site {
                     tally.accepted += 1;
                 } else if answer.stderr.ends_with(b"503, retry after: 1.") {
                     tally.told_to_retry += 1;
+                } else if String::from_utf8_lossy(&answer.stdout)
+                    .contains("previous leader failure")
+                {
+                    tally.lost_to_election += 1;
                 } else {
                     let said = [answer.stderr, answer.stdout].concat();
                     let said = String::from_utf8_lossy(&said).replace('\n', " ");
@@ -101,13 +107,17 @@ impl Site {
         proxy.kill().unwrap();
         proxy.wait().unwrap();
         let mut all = Vec::new();
-        for (name, Tally { accepted, told_to_retry, failures, slowest }) in tallies {
-            let (failed, writes) = (failures.len(), accepted + told_to_retry + failures.len());
+        for (name, Tally { accepted, told_to_retry, lost_to_election, failures, slowest }) in
+            tallies
+        {
+            let (failed, rest) = (failures.len(), told_to_retry + lost_to_election);
+            let writes = accepted + rest + failed;
             self.stage(&format!(
-                "{name}: of {writes}, {failed} failed and {told_to_retry} were told to retry; \
+                "{name}: of {writes}, {told_to_retry} were told to retry, {lost_to_election} met an \
+                 election and {failed} failed otherwise; \
                  slowest {slowest:.1?}"
             ));
-            assert!(told_to_retry <= MOST_TOLD_TO_RETRY, "{name}");
+            assert!(rest <= MOST_UNLUCKY, "{name}");
             let stored = self.kubectl(&format!("get configmaps -l probe={name} -o name"));
             assert!((accepted..=writes).contains(&stored.lines().count()), "{name}");
             assert!(accepted > 50, "{name} has hardly written");

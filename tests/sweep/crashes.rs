@@ -95,7 +95,7 @@ impl Case<'_> {
             bench.squat().await;
         }
         let finished =
-            matches!(first.ending, Ending::Done) || (destroying && bench.state().await.is_none());
+            matches!(first.ending, Ending::Done) || scenario.has_ended(&bench, &before).await;
         if !finished {
             bench.finish(&scenario.goal(), &faults).await?;
         }

@@ -276,7 +276,14 @@ impl History {
             self.restore().await?;
         }
         let goal = self.follow_advice(self.design.into()).await?;
-        self.bench.finish(&goal, &Faults::default()).await?;
+        match self.bench.finish(&goal, &Faults::default()).await {
+            // With its kubeconfig refused, a plan cannot see what an older state has missed.
+            Err(why) if why.contains("run again for one that does") => {
+                let goal = self.follow_advice(goal).await?;
+                self.bench.finish(&goal, &Faults::default()).await?
+            }
+            first => first?,
+        };
         self.bench.check_built(&self.design).await?;
         self.back_up().await?;
         Ok(true)

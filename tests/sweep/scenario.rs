@@ -214,6 +214,18 @@ impl Scenario {
         )
     }
 
+    /// Whether a stopped run had nothing left to do, so that the same command would start afresh.
+    pub async fn has_ended(&self, bench: &Bench, before: &Before) -> bool {
+        match (self.change, bench.state().await) {
+            (Change::Destroy, state) => state.is_none(),
+            (Change::Reboot, Some(state)) => {
+                state.cluster.begun.is_none()
+                    && bench.own_vms().iter().all(|vm| vm.boots > before.boots[&vm.serial])
+            }
+            _ => false,
+        }
+    }
+
     /// What an empty plan does not show.
     async fn check_aim(&self, bench: &Bench, before: &Before) -> Verdict {
         let vms = bench.own_vms();
@@ -225,9 +237,12 @@ impl Scenario {
             Change::Reboot => {
                 let boots =
                     Vec::from_iter(vms.iter().map(|vm| vm.boots - before.boots[&vm.serial]));
-                // The one that was under way may reboot again.
-                let as_asked =
-                    !boots.contains(&0) && boots.iter().sum::<u32>() as usize <= vms.len() + 1;
+                // In each pool, the one that was under way may reboot again.
+                let again = vms.iter().zip(&boots).filter(|(_, boots)| **boots == 2);
+                let pools =
+                    Vec::from_iter(again.map(|(vm, _)| vm.name().rsplit_once('-').unwrap().0));
+                let as_asked = boots.iter().all(|boots| (1..=2).contains(boots))
+                    && BTreeSet::from_iter(&pools).len() == pools.len();
                 same(&format!("each machine rebooted once, of {boots:?}"), as_asked, true)
             }
             Change::Evacuate | Change::EvacuateCold => {

@@ -1,5 +1,6 @@
 //! Keeps a run that is about some machines from doing whatever else the source asks for.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -147,10 +148,14 @@ impl Scope {
             let Some(record) = case.kept().map(|known| known.record) else { continue };
             let Changes { mut differences, mut units, .. } = std::mem::take(&mut case.work);
             let closing = case.new.iter().flat_map(|new| &new.closing);
+            // An earlier run has moved it and recorded its new labels, which steps may carry too.
+            let mut machine = Cow::Borrowed(&record.machine);
+            if request.evacuated().is_some() && request.has_begun_on(&machine.name) {
+                machine.to_mut().labels.clear();
+            }
             // A flavour that cannot do without the named machines depends on them throughout.
             if !units.is_empty()
-                && let Ok(unrelated) =
-                    builder.recipe(&record.machine, &record.versions, &without_named)
+                && let Ok(unrelated) = builder.recipe(&machine, &record.versions, &without_named)
             {
                 units.retain(|unit| unrelated.units.iter().all(|other| other.hash != unit.hash));
             }

@@ -80,12 +80,18 @@ pub fn settle(request: &Request<'_>) -> Result<Targets, Refusal> {
 
 fn refuse_without_cluster(request: &Request<'_>) -> Result<(), Problem> {
     let command = request.goal.command();
+    let unfinished = || {
+        Err(Problem::new("", format!("`{command}` needs a cluster that has been set up"))
+            .help("finish that with `engine run`"))
+    };
+    let lacks_kubeconfig = request.initialised()
+        && !request.options.skip_bootstrap
+        && request.record().is_some_and(|r| r.credentials_for.is_none() && r.refounding.is_none());
     match request.goal {
+        // It would leave the first control plane alone, and join a node that it then cannot see.
+        Goal::Replace { .. } if lacks_kubeconfig => unfinished(),
         Goal::Converge | Goal::Replace { .. } | Goal::Destroy => Ok(()),
-        _ if !request.initialised() => {
-            Err(Problem::new("", format!("`{command}` needs a cluster that has been set up"))
-                .help("finish that with `engine run`"))
-        }
+        _ if !request.initialised() => unfinished(),
         _ if request.options.skip_bootstrap => {
             Err(Problem::new("", format!("`{command}` has to contact the machines"))
                 .help("leave out --skip-bootstrap"))

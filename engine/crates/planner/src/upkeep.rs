@@ -210,7 +210,9 @@ fn renew(request: &Request<'_>, draft: &mut Draft<'_>) {
         draft.owed_renewals.push(case.name().to_owned());
         // One that is down for another reason would only fail the run. It stays owed.
         let may_have_lapsed = asked || urgency == Some(Urgency::Lapsed);
-        if !control_plane && !may_have_lapsed && observation.is_down(case.name()) {
+        let stays_down =
+            observation.is_down(case.name()) && !case.kept().is_some_and(|k| k.is_stopped());
+        if !control_plane && !may_have_lapsed && stays_down {
             continue;
         }
         let expiry = observation.certificates.get(case.name());

@@ -56,9 +56,11 @@ impl Runner {
         let first = |(name, all): (_, Vec<_>)| Some((name, Certificate::first_expiry(&all, now)?));
         let mut certificates: BTreeMap<_, _> = certificates.into_iter().filter_map(first).collect();
         let kubeconfig = Certificate::first_expiry(&secrets.kubeconfig_certificates().await, now);
-        if let Some(kubeconfig) = kubeconfig.filter(|_| nodes.is_err()) {
-            presume_lapsed(&mut certificates, kubeconfig, &probes);
-        }
+        let is_off = |name: &str| {
+            let sighting = state.machines.get(name).map(|record| survey.sighting(record));
+            matches!(sighting, Some(Sighting::Present { running: false, .. }))
+        };
+        presume_expiries(&mut certificates, kubeconfig.filter(|_| nodes.is_err()), &probes, is_off);
         Observation {
             kubeconfig_refused: matches!(&nodes, Err(f) if f.kind == FailureKind::Unauthorized),
             nodes: look.seen(nodes.map(|(nodes, _)| nodes)),
@@ -128,18 +130,22 @@ fn is_approved(record: &ClusterRecord, now: &PluginSource, flavour: &Arc<dyn Fla
 }
 
 /// A control plane that is off cannot show its certificates, and would never become healthy with
-/// lapsed ones. The kubeconfig's was issued with them, so it stands in unless another says otherwise.
-fn presume_lapsed(
+/// lapsed ones. Those that were issued at the same time stand in: its peers', or else the kubeconfig's.
+fn presume_expiries(
     certificates: &mut BTreeMap<String, Expiry>,
-    kubeconfig: Expiry,
+    kubeconfig: Option<Expiry>,
     probes: &Probes,
+    is_off: impl Fn(&str) -> bool,
 ) {
-    if certificates.values().chain([&kubeconfig]).any(|expiry| expiry.urgency != Urgency::Lapsed) {
-        return;
-    }
+    let latest = certificates.values().max().copied();
+    let expiry = latest.or(kubeconfig.filter(|expiry| expiry.urgency == Urgency::Lapsed));
+    let Some(expiry) = expiry.filter(|expiry| expiry.urgency != Urgency::None) else { return };
     for (name, units) in probes {
-        if units.iter().any(|unit| unit.moment == Moment::Certificates) {
-            certificates.entry(name.clone()).or_insert(kubeconfig);
+        // One that runs and is silent while its peers answer would only hold up their renewal.
+        if (latest.is_none() || is_off(name))
+            && units.iter().any(|unit| unit.moment == Moment::Certificates)
+        {
+            certificates.entry(name.clone()).or_insert(expiry);
         }
     }
 }

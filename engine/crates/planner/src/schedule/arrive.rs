@@ -80,8 +80,13 @@ impl<'a> Scheduler<'a> {
             chain.wait_for(&[self.points.resources]);
             let (machine, boot_data) = (new.machine.clone(), new.recipe.boot_data.clone());
             chain.then(&mut self.graph, Operation::Create { machine, boot_data });
-            return;
+        } else if !self.is_wiped(case) {
+            self.update_at_once(case, chain);
         }
+    }
+
+    /// For a machine that is not in service.
+    pub(super) fn update_at_once(&mut self, case: &'a Case<'a>, chain: &mut Chain) {
         self.update(case, chain);
         if case.work.provider == Some(Impact::Reboot) {
             self.reboot(case, chain);

@@ -39,17 +39,24 @@ impl<'a> Scheduler<'a> {
     pub(super) fn reset(&mut self, case: &'a Case<'a>, chain: &mut Chain) {
         let Some((stages, known)) = self.refounding.zip(case.kept()) else { return };
         let machine = case.machine();
-        let is_wiped = machine.is_control_plane() && known.record.reset.is_some();
+        let is_wiped = self.is_wiped(case);
         if is_wiped || (!machine.is_node() && known.is_stopped()) {
             let reached = chain.then(&mut self.graph, Operation::Reach);
             self.graph.extend(stages.begun, &[reached]);
         }
         if is_wiped {
             chain.wait_for(&[stages.begun]);
-            let reset =
-                chain.then(&mut self.graph, Operation::Reset(units_of(case, Moment::Reset)));
-            self.control_plane.push(reset);
+            chain.then(&mut self.graph, Operation::Reset(units_of(case, Moment::Reset)));
+            // Once the first one serves, this one may join by itself, and must not reboot any more.
+            self.update_at_once(case, chain);
+            self.control_plane.extend(chain.end());
         }
+    }
+
+    pub(super) fn is_wiped(&self, case: &Case<'_>) -> bool {
+        self.refounding.is_some()
+            && case.machine().is_control_plane()
+            && case.kept().is_some_and(|known| known.record.reset.is_some())
     }
 
     /// The restored data may hold the password or the pods of an earlier machine of this name.
