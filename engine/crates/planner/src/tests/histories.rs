@@ -17,7 +17,8 @@ use super::{FLAVOURS, document, with_every_role};
 
 const ROUNDS: usize = 8;
 /// Refusals that a user can rightly meet. Any other means that the schedule made a bad plan.
-const EXPECTED: [&str; 19] = [
+const EXPECTED: [&str; 20] = [
+    "certificates have lapsed",
     "was cut short",
     "began to build the control planes anew",
     "needs a cluster that has been set up",
