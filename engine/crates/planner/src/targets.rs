@@ -7,7 +7,7 @@ use poolwright_model::blueprint::role;
 use poolwright_model::intent::{Begun, Goal, Intent};
 use poolwright_model::plan::Impact;
 use poolwright_model::provider::Sighting;
-use poolwright_model::state::{MachineRecord, Phase};
+use poolwright_model::state::{Founding, MachineRecord, Phase};
 use poolwright_model::text::suggest;
 
 use crate::abandoned::on_dead_hosts;
@@ -84,12 +84,22 @@ fn refuse_without_cluster(request: &Request<'_>) -> Result<(), Problem> {
         Err(Problem::new("", format!("`{command}` needs a cluster that has been set up"))
             .help("finish that with `engine run`"))
     };
-    let lacks_kubeconfig = request.initialised()
-        && !request.options.skip_bootstrap
-        && request.record().is_some_and(|r| r.credentials_for.is_none() && r.refounding.is_none());
+    let is_half_founded = |named: &BTreeSet<String>| {
+        request.record().is_some_and(|record| match &record.founding {
+            Founding::NotStarted => false,
+            Founding::Initialising { machine } => {
+                !named.contains(machine) && !request.options.dead.contains(machine)
+            }
+            Founding::Initialised => !record.can_be_asked() && record.refounding.is_none(),
+        })
+    };
     match request.goal {
         // It would leave the first control plane alone, and join a node that it then cannot see.
-        Goal::Replace { .. } if lacks_kubeconfig => unfinished(),
+        Goal::Replace { machines, .. }
+            if !request.options.skip_bootstrap && is_half_founded(machines) =>
+        {
+            unfinished()
+        }
         Goal::Converge | Goal::Replace { .. } | Goal::Destroy => Ok(()),
         _ if !request.initialised() => unfinished(),
         _ if request.options.skip_bootstrap => {
