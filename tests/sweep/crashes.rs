@@ -174,7 +174,7 @@ fn a_sample_of_interrupted_upkeep_converges() {
 }
 
 #[test]
-#[ignore = "needs several minutes"]
+#[ignore = "needs half an hour"]
 fn a_thousand_interrupted_runs_converge() {
     let chosen = std::env::var_os("POOLWRIGHT_SWEEP").is_some();
     let (most, least) = if chosen { (usize::MAX, 1) } else { (50, 1000) };
