@@ -171,3 +171,23 @@ fn destroy_deletes_abandoned_machines_whose_host_is_back() {
     demo.sim("destroy --yes").success();
     assert_eq!((demo.vm_names().len(), demo.site().volumes().len()), (0, 0));
 }
+
+#[test]
+fn an_older_state_never_gives_up_a_machine_that_holds_data() {
+    let mut demo = Demo::new(&[("kubeadm, version: v1.33.4", "k3s, version: v1.33.4+k3s1")]);
+    demo.append(
+        "  files: { role: nfs, size: 3, data-disks: [{ slot: 1, size: 50GiB }], \
+         addresses: 192.168.0.230-192.168.0.236 }\n",
+    );
+    demo.0.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for this test");
+    demo.converge("");
+    demo.sim("backup backup").success();
+    let files = on_pve3(&demo, "files");
+    demo.site().switch_off("pve3");
+    demo.converge(&format!("{GIVE_UP} --lose-data {files}"));
+    std::fs::remove_file(demo.path(".poolwright/simulation/state.db")).unwrap();
+
+    demo.sim("state import backup").success();
+    demo.sim("recover cluster.yaml").refused(&[&format!("two of {files}"), "hold data"]);
+    assert_eq!(on_pve3(&demo, "files"), files);
+}

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use poolwright_model::Problem;
+use poolwright_model::blueprint::role;
 use poolwright_model::cluster::Pool;
 use poolwright_model::hardware::Addressing;
 use poolwright_model::machine::Machine;
@@ -36,21 +37,12 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
             continue;
         }
         // A successor is made beside an instance that exists only when that one was given up.
-        match twin.map(|twin| (twin, request.survey.sighting(twin))) {
-            None | Some((_, Sighting::Absent)) => {}
-            Some((twin, Sighting::Present { running: false, paused: false, .. })) => {
-                given_up.push(twin.clone());
-            }
-            Some((twin, _)) if is_out_of_reach(request.survey, twin) => given_up.push(twin.clone()),
-            Some((twin, _)) => {
-                let (old, new) = (&twin.footprint.host, &stray.footprint.host);
-                let message = format!(
-                    "the site has two of {name}: this state's on {old}, and a later one on {new}"
-                );
-                let help = format!("shut down the one on {old}, which a run then deletes");
-                problems.push(Problem::new("/name", message).help(help));
+        if let Some(twin) = twin.filter(|twin| request.survey.sighting(twin) != Sighting::Absent) {
+            if let Some(problem) = refuse_to_give_up(request, twin, &stray) {
+                problems.push(problem);
                 continue;
             }
+            given_up.push(twin.clone());
         }
         let Some(pool) = spec.pools.get(&mark.pool) else {
             let message = format!("{name} belongs to a pool `{}`, which is missing", mark.pool);
@@ -94,6 +86,33 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
     given_up.retain(|old| !record.has_abandoned(old.machine.instance));
     record.abandoned.extend(given_up);
     Ok((record, records))
+}
+
+/// Marks do not say which of two instances is the later, so data is never staked on the guess.
+fn refuse_to_give_up(
+    request: &Request<'_>,
+    twin: &MachineRecord,
+    stray: &Marked,
+) -> Option<Problem> {
+    let (name, old, new) = (&twin.machine.name, &twin.footprint.host, &stray.footprint.host);
+    let role = request.record().and_then(|record| role(&record.blueprint, &twin.machine.role));
+    let is_off = is_out_of_reach(request.survey, twin)
+        || matches!(
+            request.survey.sighting(twin),
+            Sighting::Present { running: false, paused: false, .. }
+        );
+    let help = if role.is_some_and(|role| role.holds_data) {
+        format!(
+            "both may hold data: delete the one that you do not want, or recover into an empty \
+             state folder while {old} is offline"
+        )
+    } else if is_off {
+        return None;
+    } else {
+        format!("shut down the one on {old}, which a run then deletes")
+    };
+    let message = format!("the site has two of {name}: this state's on {old}, and one on {new}");
+    Some(Problem::new("/name", message).help(help))
 }
 
 /// A machine is given its fixed address before its first start. So one without, in a pool that has
