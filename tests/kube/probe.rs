@@ -33,7 +33,8 @@ struct Tally {
     accepted: usize,
     /// Met an API server in the instant that it ended. Kubernetes' client libraries send these again.
     told_to_retry: usize,
-    /// Met etcd in the instant that it changed its leader.
+    /// etcd dropped the write, as it does in the instant that it changes its leader. It names that
+    /// cause only at times.
     lost_to_election: usize,
     failures: Vec<String>,
     slowest: Duration,
@@ -84,7 +85,7 @@ impl Site {
                 } else if answer.stderr.ends_with(b"503, retry after: 1.") {
                     tally.told_to_retry += 1;
                 } else if String::from_utf8_lossy(&answer.stdout)
-                    .contains("previous leader failure")
+                    .contains("etcdserver: request timed out")
                 {
                     tally.lost_to_election += 1;
                 } else {
