@@ -51,21 +51,29 @@ rules: [{ level: Metadata, resources: [{ group: '', resources: [secrets] }] }]
 
 #[test]
 #[ignore = "needs root and the kube lab"]
-fn three_control_planes_are_reconfigured_upgraded_and_rebooted_and_then_lost_and_restored() {
+fn three_control_planes_are_reconfigured_upgraded_and_rebooted() {
     let site = Site::start("maintenance");
-    build(&site);
+    build(&site, OLDER, |_| {});
     a_short_lived_kubeconfig_works(&site);
     new_settings_take_effect(&site);
     a_bad_flag_stops_at_the_first_control_plane(&site);
     an_upgrade_loses_no_write(&site);
     a_rolling_reboot_loses_no_write(&site);
+}
+
+#[test]
+#[ignore = "needs root and the kube lab"]
+fn three_control_planes_are_examined_and_then_lost_and_restored() {
+    let site = Site::start("restore");
+    build(&site, NEWER, add_settings);
+    assert_settings_hold(&site, "first");
     the_doctor_names_each_trouble(&site);
     all_control_planes_and_the_state_are_lost_and_restored(&site);
 }
 
-fn build(site: &Site) {
+fn build(site: &Site, version: &str, edit: fn(&Site)) {
     site.stage("run");
-    site.lab.preinstall(Some(OLDER));
+    site.lab.preinstall(Some(version));
     site.write(
         "cluster.yaml",
         &format!(
@@ -73,7 +81,7 @@ fn build(site: &Site) {
 name: care
 flavour:
   use: kubeadm
-  version: v{OLDER}
+  version: v{version}
   settings:
     install: present
     cni: none
@@ -87,6 +95,7 @@ pools:
 "
         ),
     );
+    edit(site);
     site.converge();
     site.fetch_kubeconfig();
     site.write("workload.yaml", WORKLOAD);
@@ -104,14 +113,18 @@ fn a_short_lived_kubeconfig_works(site: &Site) {
     assert_eq!([lasts(60), lasts(610)], [true, false]);
 }
 
-fn new_settings_take_effect(site: &Site) {
-    site.stage("a SAN, an audit policy, OIDC and more");
-    let by_name = "--tls-server-name api.example.org get --raw /readyz";
-    assert_eq!(site.try_kubectl(by_name), None);
+fn add_settings(site: &Site) {
     site.write("policy.yaml", POLICY);
     site.edit("cluster.yaml", "cni: none\n", &format!("cni: none{SETTINGS}"));
     let files = "files: [{ path: /etc/kubernetes/audit/policy.yaml, source: ./policy.yaml }]";
     site.edit("cluster.yaml", "size: 3,", &format!("size: 3, {files},"));
+}
+
+fn new_settings_take_effect(site: &Site) {
+    site.stage("a SAN, an audit policy, OIDC and more");
+    let by_name = "--tls-server-name api.example.org get --raw /readyz";
+    assert_eq!(site.try_kubectl(by_name), None);
+    add_settings(site);
     let probe = site.start_probe("reconfigure");
     site.converge();
     assert_eq!(site.end_probe(probe), [""; 0]);
@@ -220,7 +233,6 @@ fn all_control_planes_and_the_state_are_lost_and_restored(site: &Site) {
     for folder in [".poolwright", "config"] {
         fs::remove_dir_all(site.path(folder)).unwrap();
     }
-    site.lab.preinstall(Some(NEWER));
 
     site.stage("restore, killed while the first API server starts");
     let restore = ["restore", "care.backup", "--yes"];

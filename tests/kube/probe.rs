@@ -82,7 +82,10 @@ impl Site {
                 tally.slowest = tally.slowest.max(sent.elapsed());
                 if answer.status.success() {
                     tally.accepted += 1;
-                } else if answer.stderr.ends_with(b"503, retry after: 1.") {
+                } else if answer.stderr.ends_with(b"503, retry after: 1.")
+                    // `kubectl proxy` cannot send a body twice, and answers for the server.
+                    || String::from_utf8_lossy(&answer.stdout).contains("graceful shutdown GOAWAY")
+                {
                     tally.told_to_retry += 1;
                 } else if String::from_utf8_lossy(&answer.stdout)
                     .contains("etcdserver: request timed out")
