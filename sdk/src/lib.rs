@@ -29,6 +29,7 @@ mod tree;
 mod worlds;
 
 pub use poolwright_wit::common::Problem;
+pub use poolwright_wit::devices;
 pub use poolwright_wit::{
     CONTROL_PLANE, KUBECONFIG, KUBERNETES, SNAPSHOT, WORKER, bootstrap, common, guarding, placing,
     steps,

@@ -128,7 +128,7 @@ fn a_machine_goes_to_a_host_that_it_can_move_to_rather_than_be_replaced() {
         demo.set("hosts: [pve1],", "");
         demo.converge("");
         let old = give_device(&demo, WORKER, "mapping=gpu");
-        demo.site().unmap_device(lacking, "gpu");
+        demo.site().map_devices(lacking, "gpu", 0);
         demo.evacuate("pve1", "").success();
         let new = demo.vm(WORKER);
         assert!(new.serial == old.serial && new.host != lacking, "{new:?}");

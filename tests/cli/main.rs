@@ -32,6 +32,7 @@ mod restore;
 mod safety;
 mod saved_plans;
 mod secrets;
+mod sites;
 mod sshd;
 mod state;
 #[path = "../support/mod.rs"]

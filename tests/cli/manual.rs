@@ -174,7 +174,9 @@ fn the_readmes_cluster_file_and_the_proxmox_examples_run_in_a_simulation() {
     demo.write("cluster.yaml", blocks(&readme, "yaml").next().unwrap());
     demo.converge("");
 
-    for example in ["k3s-proxmox", "kubeadm-proxmox", "talos-proxmox-iso", "talos-proxmox-disk"] {
+    for example in
+        ["gpu-proxmox", "k3s-proxmox", "kubeadm-proxmox", "talos-proxmox-iso", "talos-proxmox-disk"]
+    {
         let demo = Demo(Project::new());
         for file in files_in(&format!("examples/{example}")) {
             std::fs::copy(&file, demo.path("").join(file.file_name().unwrap())).unwrap();

@@ -5,6 +5,8 @@ use crate::readme::WORKER;
 use crate::site::Site;
 
 const CONTROL: &str = "demo-control-1";
+/// The next hop is outside the subnet.
+const ROUTES: &str = "routes: [{ to: 172.30.0.0/16, via: 203.0.113.1 }, { to: 203.0.113.1/32 }],";
 
 #[test]
 #[ignore = "needs root and the kube lab with QEMU"]
@@ -12,6 +14,11 @@ fn a_real_guest_boots_grows_its_disk_joins_and_stays_reachable_under_a_new_insta
     let site = Site::with_readme_file("qemu");
     site.lab.use_kind_for(WORKER, Kind::Qemu);
     site.edit("cluster.yaml", "control-plane, size: 3,", "control-plane, size: 1,");
+    site.edit("cluster.yaml", "bridge:", "ipv6: { cidr: 'fd77::/64' }, bridge:");
+    for (old, ipv6) in [("192.168.0.201-192.168.0.207", "fd77::1"), ("192.168.0.208/28", "fd77::2")]
+    {
+        site.edit("cluster.yaml", old, &format!("[{old}, '{ipv6}0-{ipv6}f']"));
+    }
     site.stage("run");
     site.converge();
     site.fetch_kubeconfig();
@@ -23,7 +30,11 @@ fn a_real_guest_boots_grows_its_disk_joins_and_stays_reachable_under_a_new_insta
     site.stage("pods on two nodes");
     site.assert_pods_reach_each_other("first", CONTROL, WORKER);
 
-    site.stage("a larger disk, and a new instance ID");
+    site.ssh(WORKER, "timeout 20 bash -c 'exec 3<>/dev/tcp/fd77::10/22'");
+
+    site.stage("a larger disk, a route, a provider ID, and a new instance ID");
+    site.edit("cluster.yaml", "bridge:", &format!("{ROUTES} bridge:"));
+    site.edit("cluster.yaml", "defaults: {", "defaults: { proxmox: { provider-id-region: lab },");
     site.edit("cluster.yaml", "workers: { size: 1,", "workers: { size: 1, disk: 24GiB,");
     site.converge();
     site.restart_with_a_new_instance_id(WORKER);
@@ -31,6 +42,15 @@ fn a_real_guest_boots_grows_its_disk_joins_and_stays_reachable_under_a_new_insta
     assert_eq!(root_gibibytes(&site), 24);
     assert_eq!(interface(&site), "eth0");
     site.assert_pods_reach_each_other("again", CONTROL, WORKER);
+    let id = site.kubectl(&format!("get node {WORKER} -o jsonpath={{.spec.providerID}}"));
+    assert!(id.strip_prefix("proxmox://lab/").is_some_and(|id| id.parse::<u32>().is_ok()), "{id}");
+
+    site.stage("the route, after a reboot and once it is taken out");
+    let routes = || [CONTROL, WORKER].map(|node| site.ssh(node, "ip route show 172.30.0.0/16"));
+    assert!(routes().iter().all(|route| route.contains("via 203.0.113.1")), "{:?}", routes());
+    site.edit("cluster.yaml", ROUTES, "");
+    site.converge();
+    assert_eq!(routes(), ["", ""]);
 
     a_new_host_key_is_refused_until_it_is_trusted(&site);
 }

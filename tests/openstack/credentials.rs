@@ -19,7 +19,7 @@ fn an_application_credential_in_variables_builds_and_destroys_the_machines_of_k3
     project.env("OS_REGION_NAME", ONE);
     project.env("OS_APPLICATION_CREDENTIAL_ID", text(&credential["id"]));
     project.env("OS_APPLICATION_CREDENTIAL_SECRET", text(&credential["secret"]));
-    let cluster = small_cluster("light", "  workers: { size: 1 }");
+    let cluster = small_cluster("light", "  workers: { size: 1, machine-name: 'node-{n:02}' }");
     project.write(
         "cluster.yaml",
         cluster.replace("kubeadm, version: v1.34.3", "k3s, version: v1.34.3+k3s1"),
@@ -27,7 +27,7 @@ fn an_application_credential_in_variables_builds_and_destroys_the_machines_of_k3
 
     project.engine(RUN).success();
     project.assert_no_changes(PLAN);
-    assert_eq!(cloud.named(ONE, "servers/detail", "light-workers-1")["status"], "ACTIVE");
+    assert_eq!(cloud.named(ONE, "servers/detail", "node-01")["status"], "ACTIVE");
     project.engine(DESTROY).success();
     assert_eq!(cloud.everything(&[ONE]), before);
 }

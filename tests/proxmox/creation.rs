@@ -55,7 +55,7 @@ fn every_setting_arrives_and_the_second_run_writes_nothing() {
             ("nameserver", "192.168.0.2 192.168.0.3"),
             ("ipconfig1", "ip6=fd00::10/64"),
             ("ciupgrade", "0"),
-            ("net0", "virtio=BC:24:11:AA:00:0F,bridge=vmbr0,tag=12"),
+            ("net0", "virtio=BC:24:11:AA:00:0F,bridge=vmbr0,firewall=1,tag=12"),
         ] {
             assert_eq!(vm.config[key], value, "{key}");
         }

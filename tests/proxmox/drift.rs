@@ -36,6 +36,7 @@ fn hand_edits_show_with_their_impact_and_are_put_right() {
         fixture.run().success();
         let mut mended = fixture.vm(WORKER);
         assert_eq!(mended.config.remove("cpuunits").as_deref(), Some("200"));
+        assert_eq!(mended.config.insert("tags".into(), "k8s".into()).as_deref(), Some("k8s;mine"));
         assert_eq!((mended.config, mended.serial), (made.config, made.serial));
         fixture.assert_settled();
     });

@@ -1,5 +1,8 @@
 //! Machines that boot from an uploaded file, with nothing but an API token.
 
+use std::io::Read;
+
+use flate2::read::GzEncoder;
 use poolwright_model::text::sha256;
 
 use crate::fixture::{Fixture, PLAN, WORKER, on_each_version};
@@ -20,7 +23,7 @@ fn use_talos(fixture: &Fixture, image: &str) {
         "use: kubeadm, version: v1.34.3",
         "use: talos, version: v1.12.6, settings: { kubernetes: v1.34.3 }",
     );
-    fixture.edit("{ template: debian-12 }", &image.replace(" }", ", os: talos }"));
+    fixture.edit("{ template: debian-12 }", image);
 }
 
 #[test]
@@ -123,4 +126,35 @@ fn a_disk_smaller_than_the_one_in_a_qcow2_file_is_refused_by_the_plan() {
     fixture.project.engine(&plan).refused(&words);
     fixture.edit("8GiB, hosts: [pve1]", "8GiB, hosts: [pve2]");
     fixture.project.engine(&plan).refused(&words);
+}
+
+#[test]
+fn a_packed_image_is_checked_against_a_published_list_and_uploaded_unpacked() {
+    on_each_version(|fixture, _| {
+        let (disk, mut packed) = (vec![7; 100_000], Vec::new());
+        GzEncoder::new(&disk[..], flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
+        fixture.project.write("cloud.img.gz", &packed);
+        fixture
+            .edit("{ template: debian-12 }", "{ path: ./cloud.img.gz, checksums: ./SHA256SUMS }");
+        fixture.project.write("SHA256SUMS", format!("{} *other.img\n", sha256("other")));
+        fixture.assert_refused(&["SHA256SUMS", "cloud.img.gz"]);
+        let lines =
+            format!("{} *other.img\r\n{}  cloud.img.gz\r\n", sha256("other"), sha256(packed));
+        fixture.project.write("SHA256SUMS", lines);
+        fixture.run().success();
+        let uploads = fixture.site.volumes().into_iter().filter(|v| v.content == "import");
+        assert_eq!(Vec::from_iter(uploads.map(|volume| volume.size)), [100_000; 3]);
+        fixture.assert_settled();
+    });
+}
+
+#[test]
+fn talos_with_secure_boot_gets_room_for_its_own_keys() {
+    on_each_version(|fixture, _| {
+        use_talos(&fixture, &image(&fixture, "talos.iso", "an installer"));
+        fixture.set_default("proxmox: { secure-boot: true }");
+        fixture.run().success();
+        fixture.assert_settled();
+        assert!(fixture.vm(WORKER).config["efidisk0"].contains("pre-enrolled-keys=0"));
+    });
 }

@@ -16,7 +16,7 @@ fn newcomer(pve: Pve) -> (Project, Site, String, String) {
     project.env("PROXMOX_VE_API_TOKEN", TOKEN);
     let Trust::Fingerprint(fingerprint) = site.site().trust else { unreachable!() };
     let init = format!("init 127.0.0.1:{}", site.site().endpoint.port().unwrap());
-    (project, site, format_fingerprint(&fingerprint), init)
+    (project, site, format_fingerprint(&fingerprint[0]), init)
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn the_files_that_it_writes_build_a_cluster() {
     let (project, site, fingerprint, init) = newcomer(Pve::Nine);
     let line = format!("{init} --fingerprint {fingerprint} {NETWORK} {FREE} --name no");
     let ran = project.engine(&line).success();
-    for found in ["pve3: 64 cores, 256 GiB", "local-lvm", "vmbr0", "debian-12, ubuntu-24.04"] {
+    for found in ["pve3: 64 cores, 254 GiB", "local-lvm", "vmbr0", "debian-12, ubuntu-24.04"] {
         assert!(ran.stderr.contains(found), "{ran}");
     }
     assert!(site.mutations().is_empty() && !ran.stderr.contains("pveum"));

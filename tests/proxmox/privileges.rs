@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::fixture::{Fixture, ROLE};
+use crate::fixture::{Fixture, ROLE, on_each_version};
 use crate::images::image;
 
 /// Does as `pveum` would with the commands in `text`: a path gets exactly its roles' privileges.
@@ -92,4 +92,25 @@ fn a_resource_pool_that_the_token_may_no_longer_delete_stays() {
     let ran = fixture.destroy().success();
     assert!(ran.to_string().contains("pool `k8s` stays, for want of Pool.Allocate"), "{ran}");
     assert_eq!(fixture.ids(), [0; 0]);
+}
+
+#[test]
+fn the_hints_for_devices_and_high_availability_are_enough() {
+    on_each_version(|fixture, _| {
+        fixture.grant(&[]);
+        fixture.set_on_workers("hosts: [pve2]\n    proxmox: { ha: true, pci: [{ mapping: gpu }] }");
+        let first = fixture.assert_refused(&["Mapping.Use on /mapping/pci/gpu"]);
+        let mut granted = grants_in(&first.stderr);
+        let grant = |granted: &BTreeMap<&str, Vec<&str>>| {
+            fixture.grant(&Vec::from_iter(granted.iter().map(|(path, list)| (*path, &list[..]))));
+        };
+        grant(&granted);
+        let second = fixture.assert_refused(&["Sys.Console", "--propagate 0"]);
+        granted.extend(grants_in(&second.stderr));
+        assert_eq!(set(&granted["/"]), set(&["Sys.Audit", "Sys.Console"]));
+        grant(&granted);
+        fixture.run().success();
+        fixture.assert_settled();
+        fixture.destroy().success();
+    });
 }

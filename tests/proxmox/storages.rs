@@ -63,7 +63,7 @@ fn a_clone_that_travels_frozen_ends_up_as_one_that_did_not() {
         assert_arrives(&fixture);
         let config = fixture.vm(WORKER).config;
         assert!(config["scsi1"].contains("cloudinit") && !config.contains_key("freeze"));
-        assert_eq!((&*config["cpu"], &*config["cores"]), ("x86-64-v2-AES,flags=+aes", "2"));
+        assert_eq!((&*config["cpu"], &*config["cores"]), ("host,flags=+aes", "2"));
         fixture.destroy().success();
         assert_eq!(fixture.volumes(), [""; 0]);
     });

@@ -55,12 +55,24 @@ fn a_registered_tag_from_the_template_or_an_administrator_stays() {
     fixture.set_default("tags: [k8s]");
     assert!(!fixture.run().success().stderr.contains("restricts the tag"));
     let vm = fixture.vm(WORKER);
-    assert_eq!(vm.config["tags"], "golden;k8s");
+    assert_eq!(vm.config["tags"], "golden;k8s;template");
 
     fixture.site.edit_vm(vm.vmid, "tags", Some("golden;k8s;prod"));
     fixture.assert_settled();
-    assert_eq!(fixture.warnings()[1], "the tag `prod` stays: removing it takes Sys.Modify on /");
     fixture.edit("[k8s]", "[]");
     fixture.run().success();
     assert_eq!(fixture.vm(WORKER).config["tags"], "golden;prod");
+}
+
+#[test]
+fn tags_that_others_add_stay_and_the_files_own_come_and_go() {
+    crate::fixture::on_each_version(|fixture, _| {
+        fixture.set_on_workers("tags: [blue]");
+        fixture.run().success();
+        fixture.site.edit_vm(fixture.vm(WORKER).vmid, "tags", Some("backup;blue"));
+        fixture.assert_settled();
+        fixture.edit("[blue]", "[green]");
+        fixture.run().success();
+        assert_eq!(fixture.vm(WORKER).config["tags"], "backup;green");
+    });
 }

@@ -214,6 +214,10 @@ impl Kubernetes for Wired<dyn Kubernetes> {
         self.1.pass(Channel::Guests, self.0.update_node(name, previous, wanted)).await
     }
 
+    async fn claim_provider_id(&self, name: &str, id: &str) -> Result<String> {
+        self.1.pass(Channel::Guests, self.0.claim_provider_id(name, id)).await
+    }
+
     async fn set_schedulable(&self, name: &str, schedulable: bool) -> Result<()> {
         self.1.pass(Channel::Guests, self.0.set_schedulable(name, schedulable)).await
     }

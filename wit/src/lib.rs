@@ -2,6 +2,7 @@
 //!
 //! The host and the SDK both use these types, which are generated from the newest WIT version.
 
+pub mod devices;
 mod impls;
 
 mod generated {

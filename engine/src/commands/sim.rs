@@ -95,8 +95,8 @@ fn site_file(sim: &Sim) -> String {
     let site = sim.site();
     let endpoint = site.endpoint.origin().ascii_serialization();
     let mut file = format!("proxmox:\n  endpoint: \"{endpoint}\"\n  token: \"{TOKEN}\"\n");
-    if let Trust::Fingerprint(bytes) = site.trust {
-        let pairs = bytes.map(|byte| format!("{byte:02X}"));
+    if let Trust::Fingerprint(pinned) = site.trust {
+        let pairs = pinned[0].map(|byte| format!("{byte:02X}"));
         file += &format!("  fingerprint: \"{}\"\n", pairs.join(":"));
     }
     file

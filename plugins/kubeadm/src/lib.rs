@@ -75,6 +75,7 @@ impl Flavour for Kubeadm {
         let mut units = system.node_units(machine, containerd::SERVICE, &needs);
         units.extend([node.install()?, node.join(), node.upgrade()?]);
         units.extend([node.renew(), node.reconnect()]);
+        units.extend(node.follow_lease());
         let services = ["kubelet", containerd::SERVICE];
         units.extend(services.map(|service| diagnose::service(service, service, machine)));
         if node.is_control_plane() {

@@ -2,7 +2,7 @@
 
 use poolwright_linux::network::speaks_ipv6;
 use poolwright_linux::outside::after_endpoint;
-use poolwright_linux::script::{AWAIT, MEMBERS, Script};
+use poolwright_linux::script::{AWAIT, FILES, MEMBERS, Script};
 use poolwright_linux::vip::KubeVip;
 use poolwright_linux::{interface, script, withdraw};
 use poolwright_sdk::flavour::*;
@@ -15,6 +15,7 @@ const UNDO_INITIALISE: Script = script!("undo-initialise", PROGRESS, RESET_NODE)
 const INVITE: Script = script!("invite", SCRATCH, LOCAL_API);
 const JOIN: Script = script!("join", PROGRESS, SCRATCH);
 const UNDO_JOIN: Script = script!("undo-join", PROGRESS, RESET_NODE, AWAIT, MEMBERS, ETCD);
+const NODE_ADDRESS: Script = script!("node-address", FILES);
 const OBSERVE: Script = script!("observe", MEMBERS, ETCD);
 const STOP_API: Script = script!("stop-api", AWAIT);
 const MOVE_CLIENTS: Script = script!("move-clients", AWAIT, MEMBERS, ETCD, COMPONENTS);
@@ -25,6 +26,14 @@ pub(crate) const KUBEADM_SECONDS: u32 = 1200;
 const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 
 impl Node<'_> {
+    /// For a machine whose address is a DHCP lease.
+    pub(crate) fn follow_lease(&self) -> Option<Unit> {
+        self.machine.nics.first().filter(|nic| nic.address.is_none())?;
+        let step =
+            NODE_ADDRESS.run("Tell the kubelet its address", argv![machine_address(self.machine)]);
+        Some(unit::converge("node-address", Moment::Prepare, Impact::Live).step(step))
+    }
+
     pub(crate) fn join(&self) -> Unit {
         let machine = self.machine;
         let invite = INVITE.run("Make a join token", argv![&machine.role]).stdin(self.invitation());

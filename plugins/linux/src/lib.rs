@@ -8,6 +8,7 @@ pub mod network;
 pub mod outside;
 pub mod preflight;
 pub mod proxy;
+mod routes;
 pub mod script;
 pub mod sources;
 pub mod system;

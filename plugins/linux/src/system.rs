@@ -6,7 +6,7 @@ use crate::check::Problems;
 use crate::network::{self, is_ipv6};
 use crate::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 use crate::sources::Sources;
-use crate::{diagnose, outside, script};
+use crate::{diagnose, outside, routes, script};
 
 const SYSTEM: Script = script!("system", FILES, FETCH, APT);
 const SERVICE_PACKAGES: Script = script!("service-packages", FETCH, APT);
@@ -97,11 +97,12 @@ impl System<'_> {
 /// What a machine of any role has.
 pub(crate) fn common_units(machine: &Machine) -> Vec<Unit> {
     let update = UPDATE_PACKAGES.run("Update the packages", argv![]).deadline(UPDATE_SECONDS);
-    vec![
+    let always = [
         host_keys(),
         unit::once("update-packages", Moment::UpdatePackages).step(update),
         diagnose::managed_files(machine),
-    ]
+    ];
+    routes::unit(machine).into_iter().chain(always).collect()
 }
 
 /// cloud-init makes new SSH host keys whenever the instance ID changes, and Proxmox derives that ID

@@ -10,7 +10,7 @@ pub fn section(cluster: &Cluster, machine: &Machine) -> Answer<Tree> {
     let mut interfaces = Vec::new();
     for (position, nic) in machine.nics.iter().enumerate() {
         // A provider's public NIC is left to Talos, which reads its settings from the provider.
-        if let Some(network) = network_of(nic) {
+        if let Some(network) = network_of(nic).filter(|_| !is_ipv6_side(machine, position)) {
             interfaces.push(interface(cluster, machine, position, network)?);
         }
     }
@@ -32,11 +32,14 @@ fn interface(cluster: &Cluster, machine: &Machine, position: usize, net: IpNet) 
     // The way out is a public NIC if there is one, and otherwise the first.
     let rank = position + usize::from(machine.nics.iter().any(|nic| nic.cidr.is_none()));
     let metric = (rank > 0).then_some(DEFAULT_METRIC * (rank + 1));
-    let mut routes: Vec<Tree> = (nic.routes.iter())
-        .map(|route| tree!({ "network": &route.to, "gateway": &route.via }))
-        .collect();
+    let ipv6 = machine.nics[position + 1..].iter().find(|other| has_same_mac(nic, other));
+    let mut routes: Vec<Tree> =
+        (nic.routes.iter().chain(ipv6.iter().flat_map(|side| &side.routes)))
+            .map(|route| tree!({ "network": &route.to, "gateway": &route.via }))
+            .collect();
 
     let mut interface = tree!({ "deviceSelector": { "hardwareAddr": mac }, "dhcp": nic.dhcp });
+    let (mut addresses, mut gateways) = (Vec::new(), Vec::new());
     if nic.dhcp {
         if let Some(metric) = metric {
             interface.set(&["dhcpOptions", "routeMetric"], metric);
@@ -53,11 +56,20 @@ fn interface(cluster: &Cluster, machine: &Machine, position: usize, net: IpNet) 
                 return Err(vec![Problem::new(format!("/pools/{}/nics", machine.pool), message)]);
             }
         };
-        interface.set(&["addresses"], vec![text![address, format!("/{}", net.prefix_len())]]);
-        routes.extend(nic.gateway.iter().map(|gateway| {
-            tree!({ "network": everywhere(is_v6(net)), "gateway": gateway, "metric": metric })
-        }));
+        addresses.push(text![address, format!("/{}", net.prefix_len())]);
+        gateways.extend(nic.gateway.iter().map(|gateway| (is_v6(net), gateway)));
     }
+    // Without a fixed address, the kernel follows the router's advertisements.
+    if let Some(side) = ipv6
+        && let Some((address, net)) = side.address.as_ref().zip(network_of(side))
+    {
+        addresses.push(text![address, format!("/{}", net.prefix_len())]);
+        gateways.extend(side.gateway.iter().map(|gateway| (true, gateway)));
+    }
+    routes.extend(gateways.into_iter().map(
+        |(v6, gateway)| tree!({ "network": everywhere(v6), "gateway": gateway, "metric": metric }),
+    ));
+    interface.set(&["addresses"], unless_empty(addresses));
     interface.set(&["routes"], unless_empty(routes));
     if position == 0 && machine.role == CONTROL_PLANE && cluster.endpoint.kind == EndpointKind::Vip
     {
@@ -86,6 +98,14 @@ pub fn node_subnets(cluster: &Cluster, machine: &Machine) -> Option<Vec<String>>
 /// Nothing for an empty list, so that its key is left out.
 pub fn unless_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
     (!items.is_empty()).then_some(items)
+}
+
+fn is_ipv6_side(machine: &Machine, position: usize) -> bool {
+    machine.nics[..position].iter().any(|earlier| has_same_mac(earlier, &machine.nics[position]))
+}
+
+fn has_same_mac(one: &Nic, other: &Nic) -> bool {
+    one.mac.is_some() && one.mac == other.mac
 }
 
 fn network_of(nic: &Nic) -> Option<IpNet> {

@@ -1,21 +1,28 @@
-//! The memory and storage that are left. Cores may be overcommitted, so they are not counted.
+//! The memory, storage and devices that are left. Cores may be overcommitted, so they are not counted.
 
 use std::collections::BTreeMap;
 
 use crate::Size;
 use crate::common::Host;
+use crate::devices::Devices;
 use crate::placing::Candidate;
 
-/// A supply of bytes: a host's memory, a host's storage, or a shared storage.
+/// A host's memory, storage or devices of one kind, or a shared storage.
 struct Supply<'a> {
-    name: &'a str,
+    kind: Kind<'a>,
     free: u64,
+}
+
+enum Kind<'a> {
+    Bytes(&'a str),
+    Device(String),
 }
 
 pub struct Capacity<'a> {
     /// Starts with each host's memory, in the inventory's order.
     supplies: Vec<Supply<'a>>,
     storages: BTreeMap<(usize, &'a str), usize>,
+    devices: BTreeMap<(usize, String), usize>,
 }
 
 /// What one machine takes from each supply.
@@ -24,26 +31,36 @@ pub struct Demand(Vec<(usize, u64)>);
 impl<'a> Capacity<'a> {
     pub fn new(hosts: &'a [Host]) -> Self {
         let free = |host: &Host| host.memory.saturating_sub(host.used_memory);
-        let mut supplies: Vec<Supply> =
-            hosts.iter().map(|host| Supply { name: "memory", free: free(host) }).collect();
-        let (mut storages, mut shared) = (BTreeMap::new(), BTreeMap::new());
+        let mut supplies: Vec<Supply> = hosts
+            .iter()
+            .map(|host| Supply { kind: Kind::Bytes("memory"), free: free(host) })
+            .collect();
+        let (mut storages, mut shared, mut devices) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for (index, host) in hosts.iter().enumerate().filter(|(_, host)| host.online) {
             for storage in &host.storages {
                 let new = supplies.len();
                 let supply =
                     if storage.shared { *shared.entry(&storage.name).or_insert(new) } else { new };
                 if supply == new {
-                    supplies.push(Supply { name: &storage.name, free: storage.free });
+                    supplies.push(Supply { kind: Kind::Bytes(&storage.name), free: storage.free });
                 }
                 storages.insert((index, storage.name.as_str()), supply);
             }
+            for (name, count) in host.devices() {
+                devices.insert((index, name.clone()), supplies.len());
+                supplies.push(Supply { kind: Kind::Device(name), free: count.free().into() });
+            }
         }
-        Self { supplies, storages }
+        Self { supplies, storages, devices }
     }
 
-    /// A storage that the host does not list has no known limit.
-    pub fn demand(&self, host: usize, candidate: &Candidate) -> Demand {
+    /// A storage or a device that the host does not list has no known limit.
+    pub fn demand(&self, host: usize, candidate: &Candidate, devices: &Devices) -> Demand {
         let mut amounts = vec![(host, candidate.memory)];
+        amounts.extend(devices.iter().filter_map(|(name, count)| {
+            Some((*self.devices.get(&(host, name.clone()))?, u64::from(*count)))
+        }));
         for disk in &candidate.disks {
             let Some(&supply) = self.storages.get(&(host, disk.storage.as_str())) else { continue };
             match amounts.iter_mut().find(|(other, _)| *other == supply) {
@@ -69,8 +86,15 @@ impl<'a> Capacity<'a> {
 
     /// Why a demand does not fit.
     pub fn shortfall(&self, demand: &Demand) -> Option<String> {
-        let (Supply { name, free }, amount) = self.lacking(demand)?;
-        Some(format!("{} of {name} left where a machine needs {}", Size(*free), Size(amount)))
+        let (Supply { kind, free }, amount) = self.lacking(demand)?;
+        Some(match kind {
+            Kind::Bytes(name) => {
+                format!("{} of {name} left where a machine needs {}", Size(*free), Size(amount))
+            }
+            Kind::Device(name) => {
+                format!("{free} of the device `{name}` left where a machine needs {amount}")
+            }
+        })
     }
 
     /// Takes a demand that fits.

@@ -17,9 +17,9 @@ const MOST_EXPLAINED: usize = 5;
 /// - Machines that exist keep their host and address. On a shrink the highest ordinals leave.
 /// - New machines get the lowest ordinals that are free and not retired.
 /// - Machine N gets its pool's Nth address if that is free. No address is used twice.
-/// - Only hosts with enough memory and storage left are ranked. Cores may be overcommitted.
-/// - Control planes are placed first, then the pools with the fewest hosts to choose from, then
-///   those with the largest machines. The order of pools in the document does not matter.
+/// - Only hosts with enough memory, storage and devices left are ranked. Cores may be overcommitted.
+/// - Control planes are placed first, then the pools that need devices, then those with the fewest
+///   hosts to choose from, then those with the largest machines. The order of pools in the document does not matter.
 /// - Nodes get the [`topology_labels`] of their host.
 pub struct Placer<'a> {
     request: &'a LayoutRequest,
@@ -81,7 +81,8 @@ impl<'a> Placer<'a> {
         let mut pools: Vec<&Pool> = self.request.pools.iter().collect();
         pools.sort_by_cached_key(|pool| {
             let memory = pool.candidates.iter().map(|candidate| candidate.memory).max();
-            (pool.role != CONTROL_PLANE, pool.candidates.len(), Reverse(memory), &pool.name)
+            let choice = (pool.devices().is_empty(), pool.candidates.len());
+            (pool.role != CONTROL_PLANE, choice, Reverse(memory), &pool.name)
         });
         let mut current: BTreeMap<&str, Vec<&Placement>> = BTreeMap::new();
         for machine in &self.request.current {
@@ -188,9 +189,10 @@ impl<'a> Books<'a> {
             self.count(&mut tally, pool, of, host);
         }
         let mut domains: BTreeMap<usize, Vec<(usize, Demand)>> = BTreeMap::new();
+        let devices = pool.devices();
         for candidate in &pool.candidates {
             let Some(&host) = self.positions.get(candidate.host.as_str()) else { continue };
-            let demand = self.capacity.demand(host, candidate);
+            let demand = self.capacity.demand(host, candidate, &devices);
             domains.entry(self.domain_of[host]).or_default().push((host, demand));
         }
 

@@ -1,5 +1,6 @@
 //! Actions on a machine as a whole: what the provider does, and first contact.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +21,7 @@ use crate::wait::patiently;
 
 const DEFAULT_BOOT_SECONDS: u32 = 900;
 const KEYS_DEADLINE: Duration = Duration::from_secs(300);
+const AGENT_DEADLINE: Duration = Duration::from_secs(60);
 const LOCK_DEADLINE: Duration = Duration::from_secs(600);
 
 /// What a provider sees of the machine's record.
@@ -45,13 +47,21 @@ impl MachineLog for Log<'_> {
     }
 
     async fn remember(&self, footprint: Footprint) -> Result<()> {
-        self.task.edit(|record| record.footprint = footprint).await
+        self.task.edit(|record| record.set_footprint(footprint)).await
     }
 
     async fn boot_data(&self) -> Result<Option<Secret>> {
         let Some(text) = self.boot_data else { return Ok(None) };
         let unit_attempt = UnitAttempt::new(self.task, self.task.record()?, Moment::Prepare);
         unit_attempt.render(text).await.map(Some)
+    }
+
+    async fn supplied_secret(&self, name: &str) -> Result<Arc<Secret>> {
+        self.task.run.vault.required(&SecretKey::supplied(name)).await
+    }
+
+    fn applied_tags(&self) -> Vec<String> {
+        self.task.record().map(|record| record.machine.hardware.tags.clone()).unwrap_or_default()
     }
 }
 
@@ -117,7 +127,13 @@ impl Task<'_> {
         let record = self.record()?;
         provide!(self.start(&record.machine, None))?;
         // Its lease may have run out while it was off.
-        if record.phase() >= Phase::Booted { self.discover(&record.machine).await } else { Ok(()) }
+        if record.phase() >= Phase::Booted {
+            self.discover(&record.machine).await?;
+        }
+        if self.record()?.address_changes != record.address_changes {
+            self.warn("it has a new address, which its services get from the next `engine run`");
+        }
+        Ok(())
     }
 
     /// Waits, with the machine still in service, for whatever would keep it from being stopped.
@@ -185,6 +201,7 @@ impl Task<'_> {
                 let (target, login) = (record.target()?, self.ssh_login(&record).await?);
                 let connect = || self.run.context.fleet.host_key(&target, &login);
                 let key = self.await_boot(&format!("SSH at {}", target.address), connect).await?;
+                Box::pin(self.confirm_host_key(&record, &key)).await?;
                 self.edit(|record| record.host_key = Some(key)).await?;
             }
             let (unit_attempt, what) =
@@ -195,6 +212,29 @@ impl Task<'_> {
             self.inspect(&record.machine.hardware.image, &found)?;
         }
         self.edit(|record| record.life.apply(Transition::Booted)).await
+    }
+
+    /// Compares the key that was offered over the network with the one on the machine's own disk.
+    async fn confirm_host_key(&self, record: &MachineRecord, offered: &str) -> Result<()> {
+        let kind =
+            ["ed25519", "ecdsa"].into_iter().find(|kind| key_words(offered)[0].contains(kind));
+        let path = format!("/etc/ssh/ssh_host_{}_key.pub", kind.unwrap_or("rsa"));
+        let read = |_| async { provide!(self.read_guest_file(&record.machine, None, &path)) };
+        match patiently("its guest agent", AGENT_DEADLINE, self, read).await {
+            Ok(Some(own)) if key_words(&own) != key_words(offered) => {
+                let (name, address) = (self.subject(), record.target()?.address);
+                let message = format!("{address} offers another host key than {path} on {name}");
+                Err(Failure::untrusted(message).help(format!(
+                    "another machine may have that address, and nothing was sent to it. If its \
+                     sshd keeps its keys elsewhere, use `engine trust {name}`"
+                )))
+            }
+            Ok(_) => Ok(()),
+            Err(failure) => {
+                self.warn(&format!("its host key is trusted as it was first offered: {failure}"));
+                Ok(())
+            }
+        }
     }
 
     fn inspect(&self, image: &Image, found: &str) -> Result<()> {
@@ -244,4 +284,10 @@ impl Task<'_> {
         let private_key = self.run.vault.required(&SecretKey::ssh_key()).await?;
         Ok(record.ssh_login(&self.run.plan.record.spec.ssh, private_key))
     }
+}
+
+/// A public key's type and data, without its comment.
+fn key_words(line: &str) -> [&str; 2] {
+    let mut words = line.split_whitespace();
+    [(); 2].map(|()| words.next().unwrap_or_default())
 }

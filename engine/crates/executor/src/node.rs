@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus};
 use poolwright_model::plan::DrainPolicy;
+use poolwright_model::provider::Report;
 use poolwright_model::state::{
     Disruption, MachineRecord, NodeMetadata, Phase, SecretKey, Transition,
 };
@@ -124,7 +125,12 @@ impl Task<'_> {
     }
 
     pub async fn sync_node(&self, wanted: &NodeMetadata) -> Result<()> {
-        let (name, previous) = (self.subject(), &self.record()?.node.unwrap_or_default());
+        let record = self.record()?;
+        // First, because only the labels show a later plan that this is still to do.
+        if let Some(id) = self.run.context.provider.provider_id(&record) {
+            self.claim_provider_id(&id).await?;
+        }
+        let (name, previous) = (self.subject(), &record.node.unwrap_or_default());
         let call = |api: Arc<dyn Kubernetes>| async move {
             api.node(name).await?.ok_or_else(|| Failure::transient("it has not registered"))?;
             api.update_node(name, previous, wanted).await
@@ -132,6 +138,19 @@ impl Task<'_> {
         self.edit(|record| record.node.iter_mut().for_each(|node| unsettle(node, wanted))).await?;
         self.ask("its Node", READY_DEADLINE, call).await?;
         self.edit(|record| record.node = Some(wanted.clone())).await
+    }
+
+    async fn claim_provider_id(&self, id: &str) -> Result<()> {
+        let name = self.subject();
+        let call = |api: Arc<dyn Kubernetes>| async move { api.claim_provider_id(name, id).await };
+        let found = self.ask("its Node", READY_DEADLINE, call).await?;
+        if found != id {
+            self.warn(&format!(
+                "its Node keeps the provider ID `{found}`, since Kubernetes lets none change; \
+                 switch off what set it, and run `engine replace {name}` to get `{id}`"
+            ));
+        }
+        Ok(())
     }
 
     pub async fn await_ready(&self) -> Result<()> {

@@ -54,7 +54,7 @@ pub fn artefact(cluster: &Cluster, artefact: &steps::Artefact) -> Option<Artefac
         steps::Artefact::Named(name) => cluster.artefacts.get(name).cloned(),
         steps::Artefact::Url(download) => Some(Artefact {
             location: Location::Url(download.url.clone()),
-            sha256: download.sha256.clone(),
+            checksum: download.sha256.clone(),
         }),
         steps::Artefact::Snapshot => None,
     }

@@ -11,7 +11,10 @@ use serde_json::Value;
 
 use crate::Labels;
 use crate::hardware::{Artefact, Hardware};
+use crate::machine::Machine;
+use crate::naming::Naming;
 use crate::wit::bootstrap::Taint;
+use crate::wit::common::Host;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -72,6 +75,8 @@ pub struct Pool {
     pub path: String,
     pub role: String,
     pub size: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub naming: Option<Naming>,
     /// Ordinals that are never used, which is how a named machine is removed.
     pub retired: BTreeSet<u32>,
     pub region: Option<String>,
@@ -102,6 +107,26 @@ pub struct Pool {
 impl Pool {
     pub fn hardware_on(&self, host: &str) -> &Hardware {
         self.per_host.get(host).unwrap_or(&self.hardware)
+    }
+
+    /// Its hardware on any host.
+    pub fn every_hardware(&self) -> impl Iterator<Item = &Hardware> {
+        self.per_host.values().chain([&self.hardware])
+    }
+
+    /// What a new machine is called. A layout may choose an ordinal that a list has no name for.
+    pub fn machine_name(&self, cluster: &str, ordinal: u32) -> String {
+        let own = self.naming.as_ref().and_then(|n| n.name(cluster, &self.name, ordinal).ok());
+        own.unwrap_or_else(|| Machine::name_of(cluster, &self.name, ordinal))
+    }
+
+    /// Whether the document lets it run on `host`.
+    pub fn admits(&self, host: &Host) -> bool {
+        let named = |name: &String| *name == host.name || Some(name) == host.zone.as_ref();
+        let labelled = |(key, value)| host.labels.iter().any(|(k, v)| (k, v) == (key, value));
+        (self.region.is_none() || self.region == host.region)
+            && (self.hosts.is_empty() || self.hosts.iter().any(named))
+            && self.host_selector.iter().all(labelled)
     }
 }
 

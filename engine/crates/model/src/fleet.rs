@@ -255,6 +255,8 @@ pub trait Kubernetes: Send + Sync {
         previous: &NodeMetadata,
         wanted: &NodeMetadata,
     ) -> Result<()>;
+    /// Sets `spec.providerID` if it is empty, since it can never change. Returns the Node's.
+    async fn claim_provider_id(&self, name: &str, id: &str) -> Result<String>;
     /// Marks a cordon as the engine's. A missing Node is no error.
     async fn set_schedulable(&self, name: &str, schedulable: bool) -> Result<()>;
     /// Evicts the node's pods and waits until they are gone. At the deadline, the failure names

@@ -1,5 +1,6 @@
 //! What a provider needs to know to make one machine of a pool.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
@@ -22,6 +23,10 @@ pub struct Hardware {
     /// The first NIC carries the cluster's traffic.
     pub nics: Vec<NicSpec>,
     pub tags: Vec<String>,
+    /// The options of the root disk and of the providers that the file sets, such as `disk.ssd`. For
+    /// any other, a template's value outranks the default.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stated: BTreeSet<String>,
     /// Each provider's options, under its key.
     #[serde(flatten)]
     pub providers: ProviderKeys,
@@ -49,6 +54,9 @@ pub struct Image {
     pub storage: Option<String>,
     /// Glance properties of an uploaded image.
     pub properties: crate::Labels,
+    /// A published list of checksums. The source's checksum is empty until that has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksums: Option<Location>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +64,7 @@ pub struct Image {
 pub enum ImageSource {
     /// A Proxmox template's name or VMID, or a Glance image's name.
     Template(String),
-    /// A qcow2 or raw disk image, which may be compressed with xz.
+    /// A qcow2 or raw disk image, which may be compressed.
     Disk(Artefact),
     Iso(Artefact),
 }
@@ -69,14 +77,22 @@ impl ImageSource {
             Self::Disk(artefact) | Self::Iso(artefact) => artefact.location.to_string(),
         }
     }
+
+    pub fn file(&self) -> Option<&Artefact> {
+        match self {
+            Self::Template(_) => None,
+            Self::Disk(artefact) | Self::Iso(artefact) => Some(artefact),
+        }
+    }
 }
 
 /// A file that is known by its checksum.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Artefact {
     pub location: Location,
-    /// Of the bytes as fetched, in lower-case hex.
-    pub sha256: String,
+    /// Of the bytes as fetched, in lower-case hex: SHA-256, or SHA-512 from a published list.
+    #[serde(rename = "sha256")]
+    pub checksum: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -84,6 +100,18 @@ pub struct Artefact {
 pub enum Location {
     Url(String),
     Path(PathBuf),
+}
+
+impl Location {
+    /// The last part of its path.
+    pub fn file_name(&self) -> String {
+        let whole = self.to_string();
+        let path = match self {
+            Self::Url(_) => whole.split(['?', '#']).next().unwrap_or_default(),
+            Self::Path(_) => &whole,
+        };
+        path.rsplit('/').next().unwrap_or_default().to_owned()
+    }
 }
 
 impl std::fmt::Display for Location {
@@ -158,6 +186,9 @@ pub struct NicSpec {
     pub addressing: Addressing,
     /// The usable addresses: no network, broadcast, gateway or endpoint address is among them.
     pub addresses: Vec<AddressRange>,
+    /// The same in the network's `ipv6`. With none, a router's advertisements decide.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ipv6_addresses: Vec<AddressRange>,
     /// Machine N gets this MAC plus N - 1.
     pub first_mac: Option<Mac>,
     /// Or machine N gets the Nth of these.
@@ -179,6 +210,8 @@ pub enum Addressing {
 pub struct Network {
     pub cidr: IpNet,
     pub gateway: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Ipv6Network>,
     pub nameservers: Vec<IpAddr>,
     pub search_domain: Option<String>,
     pub routes: Vec<Route>,
@@ -188,6 +221,19 @@ pub struct Network {
     pub vlan: Option<u16>,
     #[serde(flatten)]
     pub providers: ProviderKeys,
+}
+
+impl Network {
+    pub fn cidrs(&self) -> impl Iterator<Item = IpNet> + use<> {
+        std::iter::once(self.cidr).chain(self.ipv6.map(|ipv6| ipv6.cidr))
+    }
+}
+
+/// The IPv6 network on the link of an IPv4 one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ipv6Network {
+    pub cidr: IpNet,
+    pub gateway: Option<IpAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use crate::wit::{CONTROL_PLANE, WORKER};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
-    /// `CLUSTER-POOL-N`.
+    /// Unique in its cluster, and nowhere else.
     pub name: String,
     pub pool: String,
     pub ordinal: u32,
@@ -49,6 +49,15 @@ pub struct Machine {
 pub struct Nic {
     pub mac: Option<Mac>,
     pub address: Option<IpAddr>,
+    /// A fixed address in its network's `ipv6`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<IpAddr>,
+}
+
+impl Nic {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        self.address.into_iter().chain(self.ipv6)
+    }
 }
 
 /// A machine as plans and `status` show it.
@@ -68,6 +77,7 @@ impl Machine {
     /// The `reason` of a machine whose record was rebuilt from its mark. It is stored.
     pub const RECOVERED: &str = "it was recovered from its mark";
 
+    /// The name of a machine whose pool has no `machine-name`.
     pub fn name_of(cluster: &str, pool: &str, ordinal: u32) -> String {
         format!("{cluster}-{pool}-{ordinal}")
     }
@@ -93,7 +103,7 @@ impl Machine {
             pool: self.pool.clone(),
             role: self.role.clone(),
             host: self.host.clone(),
-            addresses: self.nics.iter().filter_map(|nic| nic.address).collect(),
+            addresses: self.nics.iter().flat_map(Nic::addresses).collect(),
             id: self.id.clone(),
             macs: self.nics.iter().filter_map(|nic| nic.mac).collect(),
         }

@@ -23,6 +23,9 @@ pub struct Mark {
     pub owner: Owner,
     pub pool: String,
     pub ordinal: u32,
+    /// The machine's name, unless it is `CLUSTER-POOL-N`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub instance: Uuid,
     /// The provider's ID that the mark was written for, because a hand-made clone inherits marks.
     /// None where the ID is not known beforehand and clones inherit nothing.
@@ -31,16 +34,19 @@ pub struct Mark {
 
 impl Mark {
     pub fn new(owner: &Owner, machine: &Machine, id: Option<String>) -> Self {
+        let usual = Machine::name_of(&owner.cluster, &machine.pool, machine.ordinal);
         Self {
             owner: owner.clone(),
             pool: machine.pool.clone(),
             ordinal: machine.ordinal,
+            name: Some(machine.name.clone()).filter(|name| *name != usual),
             instance: machine.instance,
             id,
         }
     }
 
     pub fn machine_name(&self) -> String {
-        Machine::name_of(&self.owner.cluster, &self.pool, self.ordinal)
+        let usual = || Machine::name_of(&self.owner.cluster, &self.pool, self.ordinal);
+        self.name.clone().unwrap_or_else(usual)
     }
 }

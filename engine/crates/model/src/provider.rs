@@ -3,20 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, Pool};
 use crate::difference::{Difference, Verb};
-use crate::hardware::{Artefact, Hardware};
+use crate::hardware::{Artefact, Hardware, Location};
 use crate::machine::Machine;
 use crate::mark::{Mark, Owner};
 use crate::state::{Footprint, MachineRecord};
 use crate::wit::bootstrap::Port;
 use crate::wit::common::Inventory;
+use crate::wit::devices::Devices;
 use crate::wit::placing::Candidate;
-use crate::{Problem, Result, Secret};
+use crate::{Failure, Labels, Problem, Result, Secret};
 
 /// What a survey must cover.
 pub struct Scope<'a> {
@@ -29,6 +31,19 @@ pub struct Scope<'a> {
     /// Instances that were given up with their host. A successor may have the same name, addresses
     /// and MACs.
     pub abandoned: &'a [MachineRecord],
+    /// The site's labels for its hosts.
+    pub host_labels: &'a BTreeMap<String, Labels>,
+}
+
+impl<'a> Scope<'a> {
+    /// With no document and no state.
+    pub fn bare(owner: &'a Owner) -> Self {
+        static NO_REGIONS: BTreeSet<String> = BTreeSet::new();
+        static NO_RECORDS: BTreeMap<String, MachineRecord> = BTreeMap::new();
+        static NO_LABELS: BTreeMap<String, Labels> = BTreeMap::new();
+        let (regions, records, host_labels) = (&NO_REGIONS, &NO_RECORDS, &NO_LABELS);
+        Self { owner, cluster: None, regions, records, abandoned: &[], host_labels }
+    }
 }
 
 /// A site's API. Every change checks the ownership mark first, waits until the work is really
@@ -56,6 +71,15 @@ pub trait Provider: Send + Sync {
     async fn update(&self, job: &Job<'_>) -> Result<()>;
     /// Remembers the addresses of discovered NICs. It fails transiently while one is not known.
     async fn discover(&self, job: &Job<'_>) -> Result<()>;
+    /// Reads a file of the guest's without its network. None if the site offers no way to. It fails
+    /// transiently while the guest is silent.
+    async fn read_guest_file(&self, _job: &Job<'_>, _path: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+    /// What the `spec.providerID` of its Node should be, if the document asks for one.
+    fn provider_id(&self, _record: &MachineRecord) -> Option<String> {
+        None
+    }
     /// The machine has installed itself: detaches its installation media, if any.
     async fn finish_install(&self, job: &Job<'_>) -> Result<()>;
     /// Adds [`Marked::used`] to its mark.
@@ -95,6 +119,14 @@ pub trait MachineLog: Report {
     async fn remember(&self, footprint: Footprint) -> Result<()>;
     /// The flavour's user data, with the late values of the remembered footprint.
     async fn boot_data(&self) -> Result<Option<Secret>>;
+    /// The value of one of the document's `secrets`.
+    async fn supplied_secret(&self, name: &str) -> Result<Arc<Secret>> {
+        Err(Failure::state(format!("there is no secret `{name}`")))
+    }
+    /// The tags that the document last gave it.
+    fn applied_tags(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The account that first boot creates, for flavours that use SSH.
@@ -110,6 +142,22 @@ pub trait Survey: Send + Sync {
     fn inventory(&self) -> &Inventory;
     /// What a machine of `pool` takes on `host`, or everything that keeps it from running there.
     fn candidate(&self, pool: &Pool, host: &str) -> Result<Candidate, Vec<Problem>>;
+    /// The devices of its host's that a machine of `pool` takes there.
+    fn devices(&self, _pool: &Pool, _host: &str) -> Devices {
+        Devices::new()
+    }
+    /// The labels that the provider gives the Node of a machine on `host`.
+    fn node_labels(&self, _hardware: &Hardware, _host: &str) -> Labels {
+        Labels::new()
+    }
+    /// The addresses that others have on the site's bridges.
+    fn foreign_addresses(&self) -> &[ForeignAddress] {
+        &[]
+    }
+    /// Its footprint as it is now, if the network has given it other addresses.
+    fn readdressed(&self, _record: &MachineRecord) -> Option<Footprint> {
+        None
+    }
     /// What a machine takes once the run is over, or until it is deleted.
     fn dimensions(&self, machine: &Machine) -> Dimensions;
     /// The pool's key that decides them for a machine's whole life, if not `cores` and `memory`.
@@ -154,6 +202,15 @@ pub trait Survey: Send + Sync {
     fn warnings(&self, _work: &Work<'_>) -> Vec<String> {
         Vec::new()
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ForeignAddress {
+    pub bridge: String,
+    pub vlan: Option<u16>,
+    pub address: IpAddr,
+    /// Such as `VM 640`.
+    pub holder: String,
 }
 
 /// The best way to move a machine. The lesser ones say what rules out the better.
@@ -243,6 +300,8 @@ pub struct ResourceChange {
 pub trait Artefacts: Send + Sync {
     /// A local file with exactly the artefact's bytes.
     async fn fetch(&self, artefact: &Artefact) -> Result<PathBuf>;
-    /// The same, unpacked if its name ends in `.xz`.
+    /// The same, unpacked if it is compressed.
     async fn fetch_unpacked(&self, artefact: &Artefact) -> Result<PathBuf>;
+    /// The checksum that the list at `list` has for the file of this name.
+    async fn published_checksum(&self, list: &Location, file: &str) -> Result<String>;
 }

@@ -141,7 +141,7 @@ pub struct MachineRecord {
     pub machine: Machine,
     pub life: Life,
     pub footprint: Footprint,
-    /// The SSH host key, pinned on first contact with this instance or by `engine trust`.
+    /// The SSH host key, pinned at first contact with this instance or by `engine trust`.
     pub host_key: Option<String>,
     /// The users' keys that it accepts.
     pub authorized_keys: Vec<String>,
@@ -158,6 +158,13 @@ pub struct MachineRecord {
     /// A run began to renew the cluster's certificates, and has not come to this machine's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub renewal_owed: bool,
+    /// How often the network has given it another address, which is what units' hashes see of that.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub address_changes: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl MachineRecord {
@@ -174,7 +181,15 @@ impl MachineRecord {
             node: None,
             reset: None,
             renewal_owed: false,
+            address_changes: 0,
         }
+    }
+
+    pub fn set_footprint(&mut self, footprint: Footprint) {
+        let before = self.nic(0).address;
+        self.footprint = footprint;
+        let is_moved = before.zip(self.nic(0).address).is_some_and(|(old, new)| old != new);
+        self.address_changes = self.address_changes.wrapping_add(is_moved.into());
     }
 
     /// A restore has wiped this control plane, so it starts again from its first boot.
@@ -195,14 +210,14 @@ impl MachineRecord {
     pub fn nic(&self, index: usize) -> Nic {
         let planned = self.machine.nics.get(index).copied().unwrap_or_default();
         let late = self.footprint.nics.get(index).copied().unwrap_or_default();
-        Nic { mac: planned.mac.or(late.mac), address: planned.address.or(late.address) }
+        Nic { mac: planned.mac.or(late.mac), address: planned.address.or(late.address), ..planned }
     }
 
     /// With the late values too.
     pub fn view(&self) -> MachineView {
         let count = self.machine.nics.len().max(self.footprint.nics.len());
         let nics = || (0..count).map(|index| self.nic(index));
-        let mut addresses: Vec<_> = nics().filter_map(|nic| nic.address).collect();
+        let mut addresses: Vec<_> = nics().flat_map(|nic| nic.addresses()).collect();
         for address in &self.footprint.public {
             if !addresses.contains(address) {
                 addresses.push(*address);

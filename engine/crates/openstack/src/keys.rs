@@ -17,7 +17,7 @@ pub const CONTROL_PLANE_GROUP: &str = "server-group/control-plane";
 
 /// Other properties make another image, since they change the machines that boot from it.
 pub fn image(artefact: &Artefact, properties: &Labels) -> String {
-    let content = artefact.sha256.get(..16).unwrap_or(&artefact.sha256);
+    let content = artefact.checksum.get(..16).unwrap_or(&artefact.checksum);
     if properties.is_empty() {
         return format!("image/{content}");
     }

@@ -16,7 +16,7 @@ mod ports;
 mod shared;
 mod survey;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -104,9 +104,7 @@ impl Provider for Openstack {
     async fn inventory(&self) -> Result<Inventory> {
         let nobody =
             Owner { tenant: String::new(), cluster: String::new(), cluster_id: Uuid::nil() };
-        let (regions, records) = (&BTreeSet::new(), &BTreeMap::new());
-        let scope = Scope { owner: &nobody, cluster: None, regions, records, abandoned: &[] };
-        Ok(self.survey(&scope).await?.inventory().clone())
+        Ok(self.survey(&Scope::bare(&nobody)).await?.inventory().clone())
     }
 
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>> {

@@ -81,7 +81,8 @@ pub fn metadata(mark: &Mark) -> Labels {
         ("ordinal", mark.ordinal.to_string()),
         ("instance", mark.instance.to_string()),
     ];
-    fields.into_iter().map(|(field, value)| (format!("{TAG}-{field}"), value)).collect()
+    let fields = fields.into_iter().chain(mark.name.clone().map(|name| ("name", name)));
+    fields.map(|(field, value)| (format!("{TAG}-{field}"), value)).collect()
 }
 
 pub fn of_server(server: &Server) -> Option<Mark> {
@@ -94,6 +95,7 @@ pub fn of_server(server: &Server) -> Option<Mark> {
         },
         pool: field("pool")?.clone(),
         ordinal: field("ordinal")?.parse().ok()?,
+        name: field("name").cloned(),
         instance: field("instance")?.parse().ok()?,
         id: None,
     })

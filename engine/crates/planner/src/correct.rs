@@ -15,6 +15,7 @@ use crate::case::is_settled;
 /// The state as the site and the cluster show it to be.
 pub fn corrected(state: &State, survey: &dyn Survey, observation: &Observation) -> State {
     let mut state = state.clone();
+    follow_leases(&mut state, survey);
     // In the middle of a restore, whatever answers speaks of machines as they were.
     let is_wiped = state.cluster.refounding.as_ref().is_some_and(|begun| !begun.serving);
     if !state.cluster.can_be_asked() || is_wiped {
@@ -125,5 +126,11 @@ fn correct_versions(record: &mut MachineRecord, target: &Labels, observation: &O
         if Version::parse(running) != Version::parse(recorded) && !unfinished {
             *recorded = target.map_or(running, String::as_str).to_owned();
         }
+    }
+}
+
+pub fn follow_leases(state: &mut State, survey: &dyn Survey) {
+    for record in state.machines.values_mut() {
+        survey.readdressed(record).into_iter().for_each(|now| record.set_footprint(now));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use poolwright_model::blueprint::{role, versions};
 use poolwright_model::cluster::Cluster;
+use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::Sighting;
@@ -139,12 +140,13 @@ impl<'a> Draft<'a> {
         let placements =
             settled.iter().map(|p| (p, false)).chain(borrowed.iter().map(|p| (p, true)));
 
+        Refusal::unless_empty(placer.names.clashes(settled.iter().chain(&borrowed)))?;
+
         let mut builder = MachineBuilder::new(request, roster);
         let mut unplaced = roster.clone();
         let (mut cases, mut problems, mut fatal) = (Vec::new(), Vec::new(), Vec::new());
         for (placement, surge) in placements {
-            let name = Machine::name_of(&request.owner.cluster, &placement.pool, placement.ordinal);
-            let known = unplaced.remove(name.as_str());
+            let known = unplaced.remove(placer.names.of(placement).as_str());
             match open_case(request, &placer, &mut builder, placement, surge, known, &mut problems)
             {
                 Ok(case) => cases.push(case),
@@ -233,7 +235,7 @@ fn open_case<'a, 'r>(
         work,
     };
     let Some(known) = known else {
-        let machine = builder.fresh(pool, placement, host, surge)?;
+        let machine = builder.fresh(pool, placer.names.of(placement), placement, host, surge)?;
         let reason = if surge { "it stands in during the roll" } else { &placement.reason };
         return Ok(case(Fate::Create, reason, None, machine, Changes::default()));
     };
@@ -241,13 +243,15 @@ fn open_case<'a, 'r>(
     let (record, old) = (known.record, &known.record.machine);
     let mut machine = builder.updated(pool, placement, old);
     let unmade = record.phase() == Phase::Creating;
+    // The first release did not note which options were stated.
+    let stated = || old.hardware.stated.clone();
     let redefined = unmade
-        && (machine.hardware != old.hardware
+        && (Hardware { stated: stated(), ..Hardware::clone(&machine.hardware) } != *old.hardware
             || placement.host != old.host
             || placement.address != old.address().map(|address| address.to_string()));
     let redefined = redefined.then(|| "it was never finished, and has been redefined".to_owned());
     if let Some(reason) = known.condemned.clone().or(redefined) {
-        let mut machine = builder.fresh(pool, placement, host, surge)?;
+        let mut machine = builder.fresh(pool, old.name.clone(), placement, host, surge)?;
         machine.id =
             machine.id.or_else(|| record.footprint.id.clone().filter(|_| !known.abandoned));
         return Ok(case(Fate::Replace, &reason, Some(known), machine, Changes::default()));

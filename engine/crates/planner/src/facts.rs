@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::cluster::{Cluster, Endpoint, FileContent, When};
 use poolwright_model::grants::Grants;
-use poolwright_model::hardware::{Addressing, Bus, ImageSource};
+use poolwright_model::hardware::{Addressing, Bus, ImageSource, Network};
 use poolwright_model::machine::Machine;
 use poolwright_model::plugin::Flavour;
 use poolwright_model::text::{sha256, suggest};
@@ -54,7 +54,7 @@ pub fn blueprint(
 /// `machines` are those that will exist; offline there are none.
 pub fn cluster(spec: &Cluster, provider: &str, machines: &[&Machine]) -> wit::Cluster {
     let nics = spec.pools.values().flat_map(|pool| &pool.hardware.nics);
-    let networks: BTreeSet<_> = nics.map(|nic| nic.network.cidr).collect();
+    let networks: BTreeSet<_> = nics.flat_map(|nic| nic.network.cidrs()).collect();
     let pools = spec.pools.values().map(|pool| wit::PoolSummary {
         name: pool.name.clone(),
         role: pool.role.clone(),
@@ -102,15 +102,17 @@ fn endpoint(spec: &Cluster, machines: &[&Machine]) -> wit::Endpoint {
     wit::Endpoint { kind, host, port: API_PORT }
 }
 
-/// `revisions` are those of the supplied secrets.
+/// `revisions` are those of the supplied secrets, and `done` has the units that it has finished.
 pub fn machine(
     spec: &Cluster,
     revisions: &BTreeMap<String, u32>,
     machine: &Machine,
     installed: &Labels,
+    done: Option<&Labels>,
 ) -> wit::Machine {
     let hardware = &machine.hardware;
-    let nics = hardware.nics.iter().zip(&machine.nics).map(|(spec, nic)| wit::Nic {
+    let planned = || hardware.nics.iter().zip(&machine.nics);
+    let nics = planned().map(|(spec, nic)| wit::Nic {
         network: spec.name.clone(),
         mac: nic.mac.map(|mac| mac.to_string()),
         address: nic.address.map(|address| address.to_string()),
@@ -118,9 +120,20 @@ pub fn machine(
         dhcp: spec.addressing != Addressing::Static,
         gateway: spec.network.gateway.map(|address| address.to_string()),
         nameservers: strings(&spec.network.nameservers),
-        routes: (spec.network.routes.iter())
-            .map(|r| wit::Route { to: r.to.to_string(), via: r.via.map(|via| via.to_string()) })
-            .collect(),
+        routes: routes(&spec.network, false),
+    });
+    let ipv6_sides = planned().filter_map(|(spec, nic)| {
+        let ipv6 = spec.network.ipv6?;
+        Some(wit::Nic {
+            network: spec.name.clone(),
+            mac: nic.mac.map(|mac| mac.to_string()),
+            address: nic.ipv6.map(|address| address.to_string()),
+            cidr: Some(ipv6.cidr.to_string()),
+            dhcp: nic.ipv6.is_none(),
+            gateway: ipv6.gateway.map(|address| address.to_string()),
+            nameservers: Vec::new(),
+            routes: routes(&spec.network, true),
+        })
     });
     let public = hardware.public_network().as_deref().map(|network| wit::Nic {
         network: network.to_owned(),
@@ -140,7 +153,7 @@ pub fn machine(
         name: machine.name.clone(),
         pool: machine.pool.clone(),
         role: machine.role.clone(),
-        nics: nics.chain(public).collect(),
+        nics: nics.chain(public).chain(ipv6_sides).collect(),
         labels: machine.labels.clone().into_iter().collect(),
         taints: machine.taints.clone(),
         os: hardware.image.os.clone(),
@@ -154,8 +167,21 @@ pub fn machine(
             .to_owned(),
         settings: machine.settings.to_string(),
         installed: installed.collect(),
-        extra: json!({ "files": file_digests(spec, revisions, &machine.pool) }).to_string(),
+        extra: json!({
+            "files": file_digests(spec, revisions, &machine.pool),
+            "units": Vec::from_iter(done.into_iter().flat_map(Labels::keys)),
+        })
+        .to_string(),
     }
+}
+
+/// Those that go with the network's `ipv6`, or the rest.
+fn routes(network: &Network, of_ipv6_side: bool) -> Vec<wit::Route> {
+    let routes = network.routes.iter();
+    routes
+        .filter(|route| of_ipv6_side == (network.ipv6.is_some() && route.to.addr().is_ipv6()))
+        .map(|r| wit::Route { to: r.to.to_string(), via: r.via.map(|via| via.to_string()) })
+        .collect()
 }
 
 /// By path, so that a flavour can restart what reads a file. A secret's is of its revision alone.
@@ -165,7 +191,7 @@ fn file_digests(spec: &Cluster, revisions: &BTreeMap<String, u32>, pool: &str) -
         let digest = match &file.content {
             FileContent::Text(text) => sha256(text),
             FileContent::Secret(name) => sha256(format!("{name}@{}", revisions.get(name)?)),
-            FileContent::Artefact(name) => spec.artefacts.get(name)?.sha256.clone(),
+            FileContent::Artefact(name) => spec.artefacts.get(name)?.checksum.clone(),
         };
         Some((file.path.clone(), digest))
     });

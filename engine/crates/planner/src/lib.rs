@@ -14,7 +14,9 @@ mod guards;
 mod health;
 mod hooks;
 mod limits;
+mod login;
 mod machines;
+mod names;
 mod neighbours;
 mod placement;
 mod probes;
@@ -44,7 +46,7 @@ use poolwright_model::wit::bootstrap::{Blueprint, Endpoint};
 use poolwright_model::wit::steps::Part;
 
 pub use check::{check_blueprint, check_layout, check_recipe};
-pub use correct::corrected;
+pub use correct::{corrected, follow_leases};
 pub use destroy::destroy;
 pub use facts::validate;
 pub use guards::{Guards, review_destroy};
@@ -93,6 +95,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     let is_unsafe = !broken.is_empty();
     let mut problems = [draft.problems.clone(), broken].concat();
     problems.extend(limits::passed_by(request, &draft));
+    problems.extend(login::refusal(request, &draft));
     problems.extend(scope::upgrade_first(request, &draft));
     problems.extend(neighbours::clashes(request, &draft));
     let resources = resource_changes(request, &draft);
@@ -108,6 +111,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     health::report(request.observation, &draft, &mut summary);
     summary.erased_disks = summary::erased_disks(&schedule.actions, request.state, request.survey);
     summary.warnings.extend(request.survey.warnings(&work));
+    summary.warnings.extend(names::kept(request, &draft));
     summary.warnings.extend(refound::workers_ahead(request, &draft));
     let given_up =
         draft.cases.iter().filter_map(|case| case.outgoing().filter(|o| o.known.abandoned));

@@ -5,23 +5,25 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use poolwright_model::cluster::Pool;
-use poolwright_model::hardware::{Addressing, Disk, Hardware, NicSpec};
+use poolwright_model::hardware::{Addressing, Disk, Hardware, Network, NicSpec};
 use poolwright_model::machine::{Machine, Nic};
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::Survey;
 use poolwright_model::text::digest_of;
-use poolwright_model::units::Mac;
+use poolwright_model::units::{AddressRange, Mac};
 use poolwright_model::wit::common::Host;
 use poolwright_model::wit::placing::Placement;
 use poolwright_model::{Labels, Problem};
 use uuid::Builder;
 
-use crate::placement::{admits, offers};
+use crate::neighbours::Neighbours;
+use crate::placement::offers;
 use crate::request::Request;
 use crate::roster::{Known, Roster};
 
 pub struct MachineBuilder<'a> {
     request: &'a Request<'a>,
+    neighbours: Neighbours<'a>,
     /// Who holds each address and MAC.
     addresses: HashMap<IpAddr, String>,
     macs: HashMap<Mac, String>,
@@ -34,11 +36,17 @@ impl<'a> MachineBuilder<'a> {
         let (mut addresses, mut macs) = (HashMap::new(), HashMap::new());
         for machine in roster.values().map(|known| &known.record.machine) {
             for nic in &machine.nics {
-                addresses.extend(nic.address.map(|address| (address, machine.name.clone())));
+                addresses.extend(nic.addresses().map(|address| (address, machine.name.clone())));
                 macs.extend(nic.mac.map(|mac| (mac, machine.name.clone())));
             }
         }
-        Self { request, addresses, macs, hardware: HashMap::new() }
+        Self {
+            request,
+            neighbours: Neighbours::of(request),
+            addresses,
+            macs,
+            hardware: HashMap::new(),
+        }
     }
 
     pub fn hardware(&mut self, pool: &'a Pool, host: &str) -> Arc<Hardware> {
@@ -50,26 +58,31 @@ impl<'a> MachineBuilder<'a> {
     pub fn fresh(
         &mut self,
         pool: &'a Pool,
+        name: String,
         placement: &Placement,
         host: Option<&Host>,
         surge: bool,
     ) -> Result<Machine, Problem> {
         let Request { owner, state, .. } = self.request;
-        let name = Machine::name_of(&owner.cluster, &pool.name, placement.ordinal);
         let hardware = self.hardware(pool, &placement.host);
         let mut nics = Vec::new();
         for (index, spec) in hardware.nics.iter().enumerate() {
+            let among = |ranges| self.further_address(pool, spec, ranges, &name, placement.ordinal);
             let address = match index {
                 0 => placement.address.as_ref().and_then(|address| address.parse().ok()),
-                _ => self.further_address(pool, spec, &name, placement.ordinal)?,
+                _ => among(&spec.addresses)?,
             };
-            let mac = self.mac(pool, spec, &name, placement.ordinal, index)?;
-            let holder = address.and_then(|address| self.addresses.insert(address, name.clone()));
-            if let Some((address, holder)) = address.zip(holder).filter(|(_, h)| *h != name) {
-                let message = format!("{name} would get {address}, which {holder} still holds");
-                return Err(Problem::new(format!("{}/addresses", pool.path), message));
+            let ipv6 = among(&spec.ipv6_addresses)?;
+            let mac = Some(self.mac(pool, spec, &name, placement.ordinal, index)?);
+            let nic = Nic { mac, address, ipv6 };
+            for address in nic.addresses() {
+                let holder = self.addresses.insert(address, name.clone());
+                if let Some(holder) = holder.filter(|holder| *holder != name) {
+                    let message = format!("{name} would get {address}, which {holder} still holds");
+                    return Err(Problem::new(format!("{}/addresses", pool.path), message));
+                }
             }
-            nics.push(Nic { mac: Some(mac), address });
+            nics.push(nic);
         }
         let serial = state.map_or(0, |state| state.serial).to_string();
         let digest = digest_of(&[&owner.cluster_id.to_string(), &name, &serial]);
@@ -112,6 +125,7 @@ impl<'a> MachineBuilder<'a> {
 
     fn labels(&self, pool: &Pool, placement: &Placement) -> Labels {
         let mut labels: Labels = placement.labels.iter().cloned().collect();
+        labels.extend(self.request.survey.node_labels(&pool.hardware, &placement.host));
         let of_host = self.request.cluster.host_labels.get(&placement.host);
         labels.extend(of_host.cloned().unwrap_or_default());
         labels.extend(pool.labels.clone());
@@ -123,21 +137,27 @@ impl<'a> MachineBuilder<'a> {
         &self,
         pool: &Pool,
         spec: &NicSpec,
+        ranges: &[AddressRange],
         name: &str,
         ordinal: u32,
     ) -> Result<Option<IpAddr>, Problem> {
-        if spec.addressing == Addressing::Discovered {
+        if ranges.is_empty() {
             return Ok(None);
         }
         let mut skip = u128::from(ordinal - 1);
-        let nth = spec.addresses.iter().find_map(|range| {
+        let nth = ranges.iter().find_map(|range| {
             let address = range.nth(skip);
             skip = skip.saturating_sub(range.count());
             address
         });
-        let all = spec.addresses.iter().flat_map(|range| range.iter());
-        let free =
-            |address: &IpAddr| self.addresses.get(address).is_none_or(|holder| holder == name);
+        let all = ranges.iter().flat_map(|range| range.iter());
+        let free = |address: &IpAddr| match self.addresses.get(address) {
+            Some(holder) => holder == name,
+            None => {
+                spec.addressing == Addressing::Reserved
+                    || !self.neighbours.stranger_has(&spec.network, *address)
+            }
+        };
         nth.into_iter().chain(all).find(free).map(Some).ok_or_else(|| {
             let message = format!("no address is left for {name} on the network `{}`", spec.name);
             Problem::new(format!("{}/nics", pool.path), message)
@@ -154,11 +174,7 @@ impl<'a> MachineBuilder<'a> {
         index: usize,
     ) -> Result<Mac, Problem> {
         let mac = match (spec.first_mac, &spec.macs[..]) {
-            (None, []) => {
-                // Not from the cluster's ID: `plan` and `run` must agree before there is one.
-                let digest = digest_of(&[&self.request.owner.tenant, name, &index.to_string()]);
-                Some(Mac([0x02, digest[0], digest[1], digest[2], digest[3], digest[4]]))
-            }
+            (None, []) => Some(self.chosen_mac(pool, name, ordinal, index)),
             (Some(first), _) => first.plus(ordinal - 1),
             (None, macs) => macs.get(ordinal as usize - 1).copied(),
         };
@@ -171,6 +187,21 @@ impl<'a> MachineBuilder<'a> {
             }
             _ => Ok(mac),
         }
+    }
+
+    /// The same for each instance of a machine, since a DHCP server may know it.
+    fn chosen_mac(&self, pool: &Pool, name: &str, ordinal: u32, index: usize) -> Mac {
+        let Request { owner, state, .. } = self.request;
+        let before = state.and_then(|state| state.machines.get(name)).and_then(|record| {
+            let spec = record.machine.hardware.nics.get(index)?;
+            let was_chosen = spec.first_mac.is_none() && spec.macs.is_empty();
+            record.machine.nics.get(index)?.mac.filter(|_| was_chosen)
+        });
+        // Not from the cluster's ID: `plan` and `run` must agree before there is one. The pool `b-c`
+        // of `a` must differ from the pool `c` of `a-b`.
+        let identity = Machine::name_of(&owner.cluster, &pool.name.replace('-', "/"), ordinal);
+        let digest = digest_of(&[&owner.tenant, &identity, &index.to_string()]);
+        before.unwrap_or(Mac([0x02, digest[0], digest[1], digest[2], digest[3], digest[4]]))
     }
 }
 
@@ -200,9 +231,17 @@ pub fn carried_over(survey: &dyn Survey, old: &Hardware, wanted: &Arc<Hardware>)
             nic.network.vlan = wanted.network.vlan;
             nic.network.mtu = wanted.network.mtu;
         }
+        if takes_routes(&nic.network, &wanted.network) {
+            nic.network.routes.clone_from(&wanted.network.routes);
+        }
     }
     survey.keep_birth_options(old, &mut hardware);
     Arc::new(hardware)
+}
+
+/// Routes may rest on addresses and gateways, which an instance gets only at birth.
+fn takes_routes(old: &Network, wanted: &Network) -> bool {
+    (old.cidr, old.gateway, old.ipv6) == (wanted.cidr, wanted.gateway, wanted.ipv6)
 }
 
 /// How an instance's place and first-boot network differ from what a new one would get.
@@ -215,7 +254,7 @@ pub fn outdated(pool: &Pool, known: &Known<'_>, host: Option<&Host>) -> Vec<Diff
             differences.push(Difference::new(field, from, to, Impact::NewMachinesOnly));
         }
     };
-    if host.is_some_and(|host| !admits(pool, host)) {
+    if host.is_some_and(|host| !pool.admits(host)) {
         differs("hosts", known.host().to_owned(), "a host that the pool allows".to_owned());
     }
     if !offers(pool, machine.address()) {
@@ -227,6 +266,12 @@ pub fn outdated(pool: &Pool, known: &Known<'_>, host: Option<&Host>) -> Vec<Diff
         for ((key, from), (_, to)) in first_boot(old).into_iter().zip(first_boot(wanted)) {
             differs(&format!("networks.{}.{key}", wanted.name), from, to);
         }
+        if !takes_routes(&old.network, &wanted.network)
+            && old.network.routes != wanted.network.routes
+        {
+            let field = format!("networks.{}.routes", wanted.name);
+            differs(&field, "the earlier ones".to_owned(), "the file's".to_owned());
+        }
     }
     differences
 }
@@ -237,13 +282,16 @@ fn first_boot(nic: &NicSpec) -> [(&'static str, String); 6] {
         if items.is_empty() { "none".to_owned() } else { items.join(", ") }
     }
     let network = &nic.network;
-    let routes = network.routes.iter().map(|route| format!("{} via {}", route.to, list(route.via)));
+    let ipv6 = network.ipv6.map(|ipv6| {
+        let kind = if nic.ipv6_addresses.is_empty() { "SLAAC" } else { "fixed" };
+        format!("{kind} in {} via {}", ipv6.cidr, list(ipv6.gateway))
+    });
     [
         ("cidr", network.cidr.to_string()),
         ("gateway", list(network.gateway)),
         ("nameservers", list(&network.nameservers)),
         ("search-domain", list(&network.search_domain)),
-        ("routes", list(routes)),
+        ("ipv6", list(ipv6)),
         ("addressing", format!("{:?}", nic.addressing).to_lowercase()),
     ]
 }

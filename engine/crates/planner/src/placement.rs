@@ -12,12 +12,17 @@ use poolwright_model::text::{count, suggest};
 use poolwright_model::units::AddressRange;
 use poolwright_model::wit::CONTROL_PLANE;
 use poolwright_model::wit::common::{Host, Inventory};
+use poolwright_model::wit::devices::Devices;
 use poolwright_model::wit::placing::{self, Candidate, LayoutRequest, Placement};
 use poolwright_model::{Labels, Problem};
 
 use crate::check::check_layout;
+use crate::names::Names;
+use crate::neighbours::Neighbours;
 use crate::request::{Allocation, Refusal, Request};
 use crate::roster::{Known, Roster};
+
+const MOST_NAMED: usize = 5;
 
 /// What a plugin may see of the site: the granted part, with the operator's labels.
 pub fn visible_inventory(
@@ -44,15 +49,6 @@ fn add_labels(host: &mut Host, labels: &BTreeMap<String, Labels>) {
         let merged: Labels = host.labels.drain(..).chain(more.clone()).collect();
         host.labels = merged.into_iter().collect();
     }
-}
-
-/// Whether the document lets `pool` run on `host`.
-pub fn admits(pool: &Pool, host: &Host) -> bool {
-    let named = |name: &String| *name == host.name || Some(name) == host.zone.as_ref();
-    let labelled = |(key, value)| host.labels.iter().any(|(k, v)| (k, v) == (key, value));
-    (pool.region.is_none() || pool.region == host.region)
-        && (pool.hosts.is_empty() || pool.hosts.iter().any(named))
-        && pool.host_selector.iter().all(labelled)
 }
 
 /// Whether `address` is one that `pool` would hand out.
@@ -90,11 +86,16 @@ fn moves(request: &Request<'_>, known: &Known<'_>) -> bool {
 pub struct Placer<'a> {
     request: &'a Request<'a>,
     roster: &'a Roster<'a>,
+    pub names: Names<'a>,
     /// With everything placed so far counted as used.
     pub inventory: Inventory,
     host_index: HashMap<String, usize>,
     /// By pool, then host.
     candidates: BTreeMap<&'a str, BTreeMap<String, Candidate>>,
+    /// What one machine takes, by pool.
+    devices: BTreeMap<&'a str, Devices>,
+    /// The addresses in a pool's range that others have, by pool.
+    foreign: BTreeMap<&'a str, BTreeMap<IpAddr, &'a str>>,
     /// Why a pool cannot use the other hosts that it may run on.
     obstacles: BTreeMap<&'a str, Vec<(String, Vec<Problem>)>>,
 }
@@ -108,7 +109,7 @@ impl<'a> Placer<'a> {
         let (mut candidates, mut obstacles) = (BTreeMap::new(), BTreeMap::new());
         for (name, pool) in &request.cluster.pools {
             let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
-            for host in inventory.hosts.iter().filter(|host| host.online && admits(pool, host)) {
+            for host in inventory.hosts.iter().filter(|host| host.online && pool.admits(host)) {
                 let candidate = match closure(request, pool, &host.name) {
                     Some(problem) => Err(vec![problem]),
                     None => request.survey.candidate(pool, &host.name),
@@ -136,16 +137,36 @@ impl<'a> Placer<'a> {
         }
         let host_index =
             inventory.hosts.iter().enumerate().map(|(i, host)| (host.name.clone(), i)).collect();
-        Self { request, roster, inventory, host_index, candidates, obstacles }
+        let (pools, neighbours) = (&request.cluster.pools, Neighbours::of(request));
+        let foreign = pools.iter().map(|(name, pool)| (&**name, neighbours.passed_over(pool)));
+        let devices = pools.iter().map(|(name, pool)| {
+            // Hosts may each have a template of their own.
+            let mut most = Devices::new();
+            let hosts = candidates.get(name.as_str()).into_iter().flat_map(BTreeMap::keys);
+            for (kind, count) in hosts.flat_map(|host| request.survey.devices(pool, host)) {
+                most.entry(kind).and_modify(|most| *most = count.max(*most)).or_insert(count);
+            }
+            (name.as_str(), most)
+        });
+        Self {
+            request,
+            roster,
+            names: Names::new(request),
+            inventory,
+            host_index,
+            devices: devices.collect(),
+            foreign: foreign.collect(),
+            candidates,
+            obstacles,
+        }
     }
 
     pub fn host(&self, name: &str) -> Option<&Host> {
         self.inventory.hosts.get(*self.host_index.get(name)?)
     }
 
-    /// A warning for each host that `pool` may run on and cannot.
+    /// Warnings of the hosts and addresses that `pool` may use and cannot.
     pub fn left_out(&self, pool: &str) -> Vec<String> {
-        const MOST_NAMED: usize = 5;
         let hosts = self.obstacles.get(pool).into_iter().flatten();
         let hosts =
             Vec::from_iter(hosts.filter(|(host, _)| self.request.evacuated() != Some(host)));
@@ -156,7 +177,17 @@ impl<'a> Placer<'a> {
         });
         let more = hosts.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
         let more = more.map(|n| format!("pool `{pool}` leaves out {}", count(n, "more host")));
-        named.chain(more).collect()
+        let foreign = self.foreign_addresses(pool);
+        let foreign = foreign.map(|list| format!("pool `{pool}` passes over {list}"));
+        named.chain(more).chain(foreign).collect()
+    }
+
+    fn foreign_addresses(&self, pool: &str) -> Option<String> {
+        let foreign = self.foreign.get(pool).filter(|foreign| !foreign.is_empty())?;
+        let named =
+            foreign.iter().take(MOST_NAMED).map(|(address, by)| format!("{address} ({by})"));
+        let more = if foreign.len() > MOST_NAMED { " and more" } else { "" };
+        Some(format!("addresses that others have: {}{more}", Vec::from_iter(named).join(", ")))
     }
 
     /// What one machine of `pool` takes on `host`, if it can run there.
@@ -190,9 +221,7 @@ impl<'a> Placer<'a> {
 
         let mut placed = self.ask(current.values().cloned().collect(), &BTreeMap::new())?;
         for placement in &mut placed {
-            let name =
-                Machine::name_of(&self.request.cluster.name, &placement.pool, placement.ordinal);
-            if let Some(earlier) = current.get(name.as_str()) {
+            if let Some(earlier) = current.get(self.names.of(placement).as_str()) {
                 placement.reason.clone_from(&earlier.reason);
             }
         }
@@ -210,7 +239,7 @@ impl<'a> Placer<'a> {
         placed: &mut Vec<Placement>,
         current: &BTreeMap<&str, Placement>,
     ) {
-        let name = |p: &Placement| Machine::name_of(&self.request.cluster.name, &p.pool, p.ordinal);
+        let name = |p: &Placement| self.names.of(p);
         let new =
             placed.extract_if(.., |placement| !current.contains_key(name(placement).as_str()));
         let mut new: Vec<_> = new.collect();
@@ -276,10 +305,15 @@ impl<'a> Placer<'a> {
     fn suits(&self, placement: &Placement, address: Option<IpAddr>, needs_room: bool) -> bool {
         let pool = self.request.cluster.pools.get(&placement.pool);
         let room = self.host(&placement.host).zip(self.demand(&placement.pool, &placement.host));
+        let name = placement.pool.as_str();
+        let is_free = |host: &Host, demand: &Candidate| {
+            let mut devices = self.devices[name].iter();
+            host.used_memory + demand.memory <= host.memory
+                && devices.all(|(kind, n)| host.devices().get(kind).is_none_or(|d| d.free() >= *n))
+                && address.is_none_or(|address| !self.foreign[name].contains_key(&address))
+        };
         pool.is_some_and(|pool| offers(pool, address))
-            && room.is_some_and(|(host, demand)| {
-                !needs_room || host.used_memory + demand.memory <= host.memory
-            })
+            && room.is_some_and(|(host, demand)| !needs_room || is_free(host, demand))
     }
 
     fn ask(
@@ -304,20 +338,25 @@ impl<'a> Placer<'a> {
         let mut pools = Vec::new();
         for (name, pool) in &cluster.pools {
             let size = pool.size + surge.get(name).unwrap_or(&0);
-            let grows = size as usize > current.iter().filter(|p| p.pool == *name).count();
-            problems.extend(self.unusable(pool, grows));
+            let own = Vec::from_iter(current.iter().filter(|p| p.pool == *name));
+            problems.extend(self.unusable(pool, size as usize > own.len()));
+            let addresses = without(addresses_of(pool), &held);
+            let addresses = self.without_foreign(pool, addresses, size, &own);
+            let addresses = addresses.map_err(|problem| problems.push(problem)).unwrap_or_default();
             let mut retired = pool.retired.clone();
             retired.extend(outgoing.iter().filter(|m| m.pool == *name).map(|m| m.ordinal));
-            pools.push(placing::Pool {
+            let mut asked = placing::Pool {
                 name: name.clone(),
                 role: pool.role.clone(),
                 size,
                 retired: retired.into_iter().collect(),
                 candidates: self.candidates[name.as_str()].values().cloned().collect(),
-                addresses: without(addresses_of(pool), &held),
+                addresses: addresses.iter().map(as_text).collect(),
                 labels: pool.labels.clone().into_iter().collect(),
                 extra: "{}".to_owned(),
-            });
+            };
+            asked.set_devices(&self.devices[name.as_str()]);
+            pools.push(asked);
         }
         Refusal::unless_empty(problems)?;
 
@@ -337,6 +376,31 @@ impl<'a> Placer<'a> {
         let new = placed.iter().filter(|p| !kept.contains(&(p.pool.clone(), p.ordinal)));
         self.take(&new.cloned().collect::<Vec<_>>());
         Ok(placed)
+    }
+
+    /// What is left of `ranges` for a pool that has the machines `own` and is to have `size`.
+    fn without_foreign(
+        &self,
+        pool: &Pool,
+        ranges: Vec<AddressRange>,
+        size: u32,
+        own: &[&Placement],
+    ) -> Result<Vec<AddressRange>, Problem> {
+        let Some(list) = self.foreign_addresses(&pool.name) else { return Ok(ranges) };
+        let own_addresses = || own.iter().filter_map(|p| p.address.as_ref()?.parse().ok());
+        let mut foreign: BTreeSet<_> = self.foreign[pool.name.as_str()].keys().copied().collect();
+        for address in own_addresses() {
+            foreign.remove(&address);
+        }
+        let ranges = without(&ranges, &foreign);
+        let free = without(&ranges, &own_addresses().collect());
+        let free = free.iter().fold(0u128, |sum, range| sum.saturating_add(range.count()));
+        let needed = (size as usize).saturating_sub(own.len());
+        if free >= needed as u128 {
+            return Ok(ranges);
+        }
+        let message = format!("{free} of the {needed} new machines get an address, for {list}");
+        Err(Problem::new(format!("{}/addresses", pool.path), message).help("widen `addresses`"))
     }
 
     /// Pins that name no host, and why a pool that `grows` has nowhere to go.
@@ -383,6 +447,11 @@ impl<'a> Placer<'a> {
             let host = &mut self.inventory.hosts[index];
             host.used_cores = host.used_cores.saturating_add(demand.cores);
             host.used_memory = host.used_memory.saturating_add(demand.memory);
+            for (kind, taken) in self.devices.get(placement.pool.as_str()).into_iter().flatten() {
+                let mut devices = host.devices();
+                devices.entry(kind.clone()).and_modify(|count| count.used += taken);
+                host.set_devices(&devices);
+            }
             for disk in &demand.disks {
                 match host.storages.iter_mut().find(|storage| storage.name == disk.storage) {
                     Some(storage) if !storage.shared => {
@@ -413,7 +482,7 @@ pub fn placement_of(machine: &Machine, host: &str) -> Placement {
     }
 }
 
-fn without(ranges: &[AddressRange], held: &BTreeSet<IpAddr>) -> Vec<placing::AddressRange> {
+fn without(ranges: &[AddressRange], held: &BTreeSet<IpAddr>) -> Vec<AddressRange> {
     let mut left = Vec::new();
     for range in ranges {
         left.push(*range);
@@ -422,9 +491,9 @@ fn without(ranges: &[AddressRange], held: &BTreeSet<IpAddr>) -> Vec<placing::Add
             left.extend(rest.into_iter().flatten());
         }
     }
-    let as_text = |range: AddressRange| placing::AddressRange {
-        first: range.first().to_string(),
-        last: range.last().to_string(),
-    };
-    left.into_iter().map(as_text).collect()
+    left
+}
+
+fn as_text(range: &AddressRange) -> placing::AddressRange {
+    placing::AddressRange { first: range.first().to_string(), last: range.last().to_string() }
 }

@@ -38,8 +38,13 @@ pub fn probes(
         if !is_wanted(&known.machine) || !has_recipe(&known.machine) {
             continue;
         }
-        let machine =
-            facts::machine(&record.spec, &record.secret_revisions, &known.machine, &known.versions);
+        let machine = facts::machine(
+            &record.spec,
+            &record.secret_revisions,
+            &known.machine,
+            &known.versions,
+            None,
+        );
         let watched = peers.of(&machine.role);
         let recipe = (flavour.for_machine(&cluster, &machine, watched))
             .map_err(|error| Refusal::of_plugin("flavour", name, error))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use poolwright_model::blueprint::{declaration, role, texts};
 use poolwright_model::machine::Machine;
-use poolwright_model::state::SecretKey;
+use poolwright_model::state::{MachineRecord, SecretKey};
 use poolwright_model::stored::unit_hash;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, Peer, SecretSource};
 use poolwright_model::wit::steps::{Action, Artefact, Mode, Moment, Source, Text, Unit};
@@ -108,8 +108,9 @@ impl<'a> RecipeBuilder<'a> {
         }
         let flavour = &self.request.plugins.flavour;
         let name = &flavour.description().name;
-        let facts =
-            facts::machine(self.request.cluster, self.request.secret_revisions, machine, installed);
+        let Request { cluster, secret_revisions, .. } = self.request;
+        let done = self.record(&machine.name, machine.instance).map(|record| &record.units);
+        let facts = facts::machine(cluster, secret_revisions, machine, installed, done);
         let watched = peers.of(&machine.role);
         let mut recipe = (flavour.for_machine(self.facts, &facts, watched))
             .map_err(|error| Refusal::of_plugin("flavour", name, error))?;
@@ -139,13 +140,23 @@ impl<'a> RecipeBuilder<'a> {
         Hashed { unit, hash }
     }
 
+    fn record(&self, name: &str, instance: Uuid) -> Option<&'a MachineRecord> {
+        self.request.state?.machines.get(name).filter(|record| record.machine.instance == instance)
+    }
+
     /// What decides an action's effect without showing in it.
     fn hidden_inputs(&self, action: &Action, peers: &Peers) -> Vec<String> {
         let revisions = self.request.secret_revisions;
         let references = texts(action).into_iter().flat_map(Text::references);
         let mut inputs: Vec<_> = references
             .filter_map(|reference| match &reference.source {
-                Source::Address(machine) => Some(peers.instances.get(machine)?.to_string()),
+                Source::Address(machine) => {
+                    let instance = *peers.instances.get(machine)?;
+                    Some(match self.record(machine, instance).map(|r| r.address_changes) {
+                        None | Some(0) => instance.to_string(),
+                        Some(changes) => format!("{instance}@{changes}"),
+                    })
+                }
                 Source::Secret(name) => {
                     let supplied = match declaration(self.blueprint, name).map(|s| &s.source) {
                         Some(SecretSource::Supplied(supplied)) => supplied.name.as_str(),
@@ -159,7 +170,7 @@ impl<'a> RecipeBuilder<'a> {
         if let Action::Upload(upload) = action
             && let Artefact::Named(name) = &upload.artefact
         {
-            inputs.extend(self.request.cluster.artefacts.get(name).map(|a| a.sha256.clone()));
+            inputs.extend(self.request.cluster.artefacts.get(name).map(|a| a.checksum.clone()));
         }
         inputs
     }

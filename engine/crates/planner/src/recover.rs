@@ -1,6 +1,6 @@
 //! Rebuilds records from the marks on a site, for a state that was lost or is out of date.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use poolwright_model::Problem;
@@ -26,6 +26,9 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
     let recorded = request.state.iter().flat_map(|state| state.machines.values());
     let mut taken: HashSet<_> = recorded.filter_map(|record| record.machine.address()).collect();
     taken.extend(request.survey.marked().iter().filter_map(|marked| marked.address));
+    let machines =
+        request.state.iter().flat_map(|state| state.machines.values()).map(|r| &r.machine);
+    let places: HashMap<_, _> = machines.map(|m| ((&m.pool, m.ordinal), &m.name)).collect();
 
     for stray in strays(request.state, request.survey) {
         let (mark, name) = (&stray.mark, stray.mark.machine_name());
@@ -34,6 +37,15 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
             let message = format!("the site has a {name} of another cluster than this state's");
             problems
                 .push(Problem::new("/name", message).help("recover into an empty state folder"));
+            continue;
+        }
+        if let Some(other) =
+            places.get(&(&mark.pool, mark.ordinal)).filter(|other| ***other != name)
+        {
+            let message =
+                format!("{name} has the place in its pool that the state gives to {other}");
+            problems
+                .push(Problem::new("/pools", message).help("recover into an empty state folder"));
             continue;
         }
         // A successor is made beside an instance that exists only when that one was given up.
@@ -59,11 +71,12 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
             reason: String::new(),
         };
         let host = inventory.hosts.iter().find(|host| host.name == placement.host);
-        let mut machine = builder.fresh(pool, &placement, host, false)?;
+        let mut machine = builder.fresh(pool, name, &placement, host, false)?;
         (machine.instance, machine.id) = (mark.instance, stray.footprint.id.clone());
         Machine::RECOVERED.clone_into(&mut machine.reason);
         for (nic, found) in machine.nics.iter_mut().zip(&stray.footprint.nics) {
             nic.mac = found.mac.or(nic.mac);
+            nic.ipv6 = nic.ipv6.and(found.ipv6.or(unfinished.and(nic.ipv6)));
         }
         // How far it has come is for the cluster to say, when a plan looks at it.
         let record = MachineRecord::new(machine);

@@ -3,6 +3,7 @@
 mod check;
 pub mod init;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -115,6 +116,8 @@ pub struct PoolExtent<'a> {
     pub machines: u32,
     /// The highest ordinal that one of them can have.
     pub last_ordinal: u32,
+    /// The names under the document's `secrets`.
+    pub secrets: &'a BTreeSet<String>,
 }
 
 /// Machine N of a pool gets the ID `first` plus N - 1.

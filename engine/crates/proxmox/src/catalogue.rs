@@ -10,12 +10,14 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::api::wire::{Bridge, Resource, Storage};
+use crate::api::wire::{Bridge, Resource, Storage, StorageDefinition};
 use crate::api::{Api, Outcome, Params, node_path};
+use crate::devices::Mappings;
 use crate::prerequisites::Offer;
 use crate::privileges::Permissions;
 use crate::tags::TagRules;
 use crate::vm::Vm;
+use crate::{MemoryPolicy, Proxmox};
 
 pub struct Catalogue {
     pub version: Version,
@@ -27,6 +29,9 @@ pub struct Catalogue {
     pub template_names: BTreeSet<String>,
     pub templates: Vec<Vm>,
     pub tag_rules: TagRules,
+    pub memory: MemoryPolicy,
+    /// Read only for a cluster that has devices.
+    pub mappings: Option<Mappings>,
     /// Set once the uploads that were under way when this was gathered have ended.
     pub copies_settled: OnceCell<()>,
 }
@@ -112,24 +117,25 @@ impl std::fmt::Display for Version {
 }
 
 impl Catalogue {
-    pub async fn gather(
-        api: &Api,
-        grants: &Grants,
-        template_names: BTreeSet<String>,
-    ) -> Outcome<Self> {
+    pub async fn gather(proxmox: &Proxmox, template_names: BTreeSet<String>) -> Outcome<Self> {
+        let api = &proxmox.api;
         // Alone, so that bad credentials are sent once.
         let version = Version::read(api).await?;
-        let (permissions, resources) = futures::try_join!(
+        let (permissions, resources, storages) = futures::try_join!(
             Permissions::read(api),
             api.get::<Vec<Resource>>("/cluster/resources", Params::none()),
+            api.get::<Vec<StorageDefinition>>("/storage", Params::none()),
         )?;
+        let thin: BTreeSet<_> =
+            storages.iter().filter(|s| s.is_thin()).map(|s| &s.storage).collect();
         let listed_hosts = resources.iter().filter(|resource| resource.kind == "node");
         let read = try_join_all(listed_hosts.map(|listed| Host::read(api, listed))).await?;
 
         let guests = resources.into_iter().filter(|r| r.is_vm() || r.kind == "lxc");
         let mut guests: BTreeMap<u32, Resource> = guests.map(|g| (g.vmid.small(), g)).collect();
         let mut hosts = BTreeMap::new();
-        for (host, vms) in read {
+        for (mut host, vms) in read {
+            host.storages.iter_mut().for_each(|s| s.thin = thin.contains(&s.storage));
             for vm in vms {
                 let vm = Resource {
                     kind: "qemu".into(),
@@ -145,13 +151,15 @@ impl Catalogue {
 
         let mut catalogue = Self {
             version,
-            grants: grants.clone(),
+            grants: proxmox.grants.clone(),
             permissions,
             hosts,
             guests,
             template_names,
             templates: Vec::new(),
             tag_rules: TagRules::default(),
+            memory: proxmox.memory,
+            mappings: None,
             copies_settled: OnceCell::new(),
         };
         let wanted = catalogue.listed_templates().filter(|template| {
@@ -166,6 +174,11 @@ impl Catalogue {
 
     pub fn is_online(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|host| host.online)
+    }
+
+    /// What is left of a host's memory once it has its own share.
+    pub fn unreserved_memory(&self, host: &Host) -> u64 {
+        host.memory.saturating_sub(self.memory.reserved.0)
     }
 
     pub fn is_ha_managed(&self, vmid: u32) -> bool {
@@ -238,20 +251,24 @@ impl Catalogue {
                 (&bridge.iface, json!({ "cidr": bridge.cidr, "gateway": bridge.gateway }))
             })
             .collect();
-        common::Host {
+        let mut described = common::Host {
             name: host.name.clone(),
             region: None,
             zone: None,
             online: host.online,
             cores: host.cores,
-            memory: host.memory,
+            memory: (self.unreserved_memory(host) as f64 * self.memory.overcommit) as u64,
             used_cores,
             used_memory,
             labels: Vec::new(),
             storages: storages.collect(),
             networks: bridges.keys().map(|name| (*name).clone()).collect(),
             extra: json!({ "bridges": bridges }).to_string(),
+        };
+        if let Some(mappings) = &self.mappings {
+            described.set_devices(&mappings.counts_on(&host.name));
         }
+        described
     }
 }
 

@@ -89,7 +89,7 @@ async fn site(
         let (token, token_key, typed) = token(flags, dialogue)?;
         let credentials = ProxmoxCredentials::Token(token.clone());
         let (endpoint, trust) = (endpoint.clone(), trust.clone());
-        let site = ProxmoxSite { endpoint, credentials, trust, clones_per_storage: 1 };
+        let site = ProxmoxSite::new(endpoint, credentials, trust);
         match look(&site, dialogue, &artefacts).await {
             Ok(inventory) => {
                 let text = format!("proxmox:\n  endpoint: {origin}\n  {token_key}\n{trust_key}");
@@ -168,7 +168,7 @@ async fn trust(flags: &Flags, endpoint: &Url, dialogue: &mut Dialogue) -> Result
         }
     };
     let line = format!("  fingerprint: {}\n", quoted(format_fingerprint(&pinned)));
-    Ok((Trust::Fingerprint(pinned), line))
+    Ok((Trust::Fingerprint(vec![pinned]), line))
 }
 
 /// With the site file's key for it, and whether it was typed in.

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use crate::init::Flags;
 use crate::options::{
-    IdRange, KEY, POOL_GRANTS, ProxmoxGrants, ProxmoxHardware, ProxmoxOptions, VMID_GRANTS,
-    check_pool,
+    HA_GRANT, IdRange, KEY, PCI_GRANTS, POOL_GRANTS, ProxmoxGrants, ProxmoxHardware,
+    ProxmoxOptions, SNIPPET_GRANTS, VMID_GRANTS, check_pool,
 };
 use crate::site;
 
@@ -36,6 +36,11 @@ struct InSite {
 struct InGrants {
     vmids: Option<Vec<IdRange>>,
     resource_pools: Option<Vec<String>>,
+    pci_mappings: Option<Vec<String>>,
+    /// For `proxmox.vendor-snippet`, each as `STORAGE:snippets/FILE`.
+    snippets: Option<Vec<String>>,
+    /// Whether a pool may have `proxmox.ha`.
+    ha: Option<bool>,
 }
 
 #[derive(JsonSchema)]
@@ -95,16 +100,21 @@ impl ProviderKind for ProxmoxKind {
         Some(PinnedIds { first, noun: "VMID", key: "proxmox/first-vmid" })
     }
 
-    /// Resource pools are granted only by name.
+    /// A tenant has no resource pool, device, snippet or high availability unless its own grants say so.
     fn narrow_grants(&self, own: &Grants, site: &Grants, both: &mut ProviderKeys) {
         let vmids = common(own.vmids().clone(), site.vmids(), |a, b| {
             let (first, last) = (a.first.max(b.first), a.last.min(b.last));
             (first <= last).then_some(IdRange { first, last })
         });
         both.set(VMID_GRANTS, vmids);
-        let pools = own.resource_pools().iter().flatten();
-        let pools = pools.filter(|pool| allows(site.resource_pools(), *pool));
-        both.set(POOL_GRANTS, Vec::from_iter(pools));
+        for (key, own, site) in [
+            (POOL_GRANTS, own.resource_pools(), site.resource_pools()),
+            (PCI_GRANTS, own.pci_mappings(), site.pci_mappings()),
+            (SNIPPET_GRANTS, own.snippets(), site.snippets()),
+        ] {
+            both.set(key, Vec::from_iter(own.iter().flatten().filter(|name| allows(site, *name))));
+        }
+        both.set(HA_GRANT, own.ha() == Some(true) && site.allows_ha());
     }
 
     fn shared_grant(&self, ours: &Grants, theirs: &Grants) -> Option<(&'static str, usize)> {

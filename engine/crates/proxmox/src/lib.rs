@@ -6,9 +6,12 @@
 
 mod api;
 mod catalogue;
+mod devices;
+mod ha;
 mod init;
 mod kind;
 mod machine;
+mod nodes;
 mod options;
 mod placement;
 mod prerequisites;
@@ -32,6 +35,7 @@ use poolwright_model::mark::Owner;
 use poolwright_model::provider::{
     Artefacts, Job, Login, Provider, Report, ResourceChange, Scope, Survey,
 };
+use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, FailureKind, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -44,7 +48,7 @@ pub use crate::kind::ProxmoxKind;
 use crate::machine::Worker;
 pub use crate::options::{CloneMode, IdRange, ProxmoxHardware, ProxmoxOptions};
 use crate::relocation::Relocator;
-pub use crate::site::{ProxmoxCredentials, ProxmoxSite, Trust};
+pub use crate::site::{MemoryPolicy, ProxmoxCredentials, ProxmoxSite, Trust};
 use crate::tags::TagRules;
 use crate::vmids::ClaimedIds;
 
@@ -54,6 +58,9 @@ pub struct Proxmox {
     grants: Grants,
     artefacts: Arc<dyn Artefacts>,
     clones_per_storage: usize,
+    memory: MemoryPolicy,
+    /// Held while resources and rules of high availability change, since machines share the rules.
+    ha_turn: tokio::sync::Mutex<()>,
     /// From the last survey, so that creating a machine does not list the site again.
     catalogue: tokio::sync::Mutex<Option<Arc<Catalogue>>>,
     /// From each cluster's last survey, by its ID.
@@ -71,6 +78,8 @@ impl Proxmox {
             grants: grants.clone(),
             artefacts,
             clones_per_storage: site.clones_per_storage.clamp(1, Semaphore::MAX_PERMITS),
+            memory: site.memory,
+            ha_turn: tokio::sync::Mutex::default(),
             catalogue: tokio::sync::Mutex::default(),
             relocators: Mutex::default(),
             claimed: Arc::default(),
@@ -82,7 +91,7 @@ impl Proxmox {
     /// The `pveum` commands that let these credentials build a cluster from a template. Empty if
     /// they can already.
     pub async fn commands_for_missing_privileges(&self) -> Result<Vec<String>> {
-        let catalogue = Catalogue::gather(&self.api, &self.grants, BTreeSet::new()).await?;
+        let catalogue = Catalogue::gather(self, BTreeSet::new()).await?;
         Ok(privileges::setup_commands(&catalogue))
     }
 
@@ -97,7 +106,7 @@ impl Proxmox {
         if let Some(catalogue) = cached.as_ref().filter(|_| !unknown) {
             return Ok(catalogue.clone());
         }
-        let catalogue = Catalogue::gather(&self.api, &self.grants, names).await?;
+        let catalogue = Catalogue::gather(self, names).await?;
         Ok(cached.insert(Arc::new(catalogue)).clone())
     }
 
@@ -131,8 +140,7 @@ impl Provider for Proxmox {
     }
 
     async fn inventory(&self) -> Result<Inventory> {
-        let catalogue = Catalogue::gather(&self.api, &self.grants, BTreeSet::new()).await?;
-        Ok(catalogue.inventory(&BTreeSet::new()))
+        Ok(survey::inventory(self).await?)
     }
 
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>> {
@@ -166,6 +174,15 @@ impl Provider for Proxmox {
     async fn discover(&self, job: &Job<'_>) -> Result<()> {
         let worker = Worker::new(self, job);
         persist(job.log, || worker.discover()).await
+    }
+
+    async fn read_guest_file(&self, job: &Job<'_>, path: &str) -> Result<Option<String>> {
+        let worker = Worker::new(self, job);
+        persist(job.log, || worker.read_guest_file(path)).await
+    }
+
+    fn provider_id(&self, record: &MachineRecord) -> Option<String> {
+        nodes::provider_id(record)
     }
 
     async fn finish_install(&self, job: &Job<'_>) -> Result<()> {

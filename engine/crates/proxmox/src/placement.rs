@@ -4,22 +4,28 @@ use poolwright_model::Problem;
 use poolwright_model::grants::allows;
 use poolwright_model::hardware::{Artefact, Hardware, ImageSource, NicSpec};
 use poolwright_model::text::suggest;
+use poolwright_model::units::Size;
 use poolwright_model::wit::placing::DiskDemand;
 
 use crate::CloneMode;
 use crate::api::wire::{Resource, Storage};
 use crate::catalogue::{Catalogue, Host, Version, is_called};
 use crate::options::ProxmoxGrants;
-use crate::options::ProxmoxHardware;
+use crate::options::{Balloon, PciDevice, ProxmoxHardware, ScsiController};
 use crate::route::Route;
 use crate::shared::image::Content;
-use crate::vm::{Drive, Vm, disks};
+use crate::vm::{Drive, Vm, disks, firmware, pci};
+
+/// About what a cloud image or an installer writes. Planning fetches nothing, so it cannot know.
+const USUAL_IMAGE: Size = Size::gib(4);
 
 pub struct Placement<'a> {
     pub origin: Origin<'a>,
     /// Where the root disk ends up.
     pub root: &'a Storage,
+    /// What each declared disk takes at first.
     pub disks: Vec<DiskDemand>,
+    pub devices: Vec<PciDevice>,
 }
 
 pub enum Origin<'a> {
@@ -59,6 +65,8 @@ impl Catalogue {
         let mut problems: Vec<Problem> =
             hardware.nics.iter().filter_map(|nic| self.check_nic(host, nic).err()).collect();
         problems.extend(host.check_cores(hardware).err());
+        problems.extend(self.check_options(host, hardware).err());
+        problems.extend(self.check_stated_snippet(host, hardware).err());
         problems.extend(self.check_cpu_type(host, &hardware.proxmox().cpu_type).err());
         if let Some(pool) = &hardware.proxmox().resource_pool
             && !allows(self.grants.resource_pools(), pool)
@@ -81,18 +89,62 @@ impl Catalogue {
             ImageSource::Disk(artefact) => self.place_file(hardware, host, artefact, Content::Disk),
             ImageSource::Iso(artefact) => self.place_file(hardware, host, artefact, Content::Iso),
         };
+        let template = match placed {
+            Ok((Origin::Template { template, .. }, _)) => Some(template),
+            _ => None,
+        };
+        let (devices, is_q35) =
+            (pci::of_new(hardware, template), firmware::will_be_q35(hardware, template));
+        problems.extend(self.check_pci(&host.name, &devices, is_q35 || placed.is_err()).err());
         match placed {
             Ok((origin, root)) if problems.is_empty() => {
-                let disks = disks::declared(hardware).map(|disk| DiskDemand {
-                    storage: disk.storage.clone().unwrap_or_else(|| root.storage.clone()),
-                    size: disk.size.0,
+                let image =
+                    template.and_then(Vm::boot_disk).map_or(USUAL_IMAGE, |disk| disk.size());
+                let disks = disks::declared(hardware).map(|disk| {
+                    let own = disk.storage.as_ref().and_then(|name| host.storage(name));
+                    let (storage, written) =
+                        (own.unwrap_or(root), if disk.slot == 0 { image.0 } else { 0 });
+                    let size = storage.taken_by(disk.size.0, written);
+                    DiskDemand { storage: storage.storage.clone(), size }
                 });
-                Ok(Placement { origin, root, disks: disks.collect() })
+                Ok(Placement { origin, root, disks: disks.collect(), devices })
             }
             placed => {
                 problems.extend(placed.err().filter(|problem| !problems.contains(problem)));
                 Err(problems)
             }
+        }
+    }
+
+    /// Options that rule out one another, or that the host cannot give.
+    pub fn check_options(&self, host: &Host, hardware: &Hardware) -> Result<(), Problem> {
+        let (options, memory) = (hardware.proxmox(), hardware.memory);
+        let refuse = |path, message: String, help| Err(Problem::new(path, message).help(help));
+        let room = Size(self.unreserved_memory(host));
+        let has_other_controller =
+            firmware::stated_controller(hardware) != Some(ScsiController::VirtioScsiSingle);
+        let nests = options.cpu_flags.iter().flatten().any(|flag| flag.ends_with("nested-virt"));
+        // Without overcommit, the layout says so.
+        if self.memory.overcommit > 1.0 && !host.is_unmeasured() && memory > room {
+            let message =
+                format!("{memory} is more than the {} of host `{}`", room.rounded(), host.name);
+            refuse("/memory", message, "overcommit lets no single machine be larger than its host")
+        } else if matches!(options.balloon, Some(Balloon::Minimum(least)) if least > memory || least < Size::mib(1))
+        {
+            let message =
+                format!("the balloon's minimum is not between 1MiB and the memory, {memory}");
+            refuse("/proxmox/balloon", message, "to take the device out, write `balloon: false`")
+        } else if firmware::needs_own_controllers(hardware) && has_other_controller {
+            let message = "a SCSI disk with `iothread` needs `virtio-scsi-single`".to_owned();
+            refuse("/proxmox/scsi-controller", message, "leave one of the two out")
+        } else if nests && self.version < Version(9, 1) {
+            let message = format!("Proxmox VE {} has no CPU flag `nested-virt`", self.version);
+            refuse("/proxmox/cpu-flags", message, "use `cpu-type: host`")
+        } else if options.console_password_secret.is_some() && hardware.image.os == "talos" {
+            let message = "Talos has no login that could have a password".to_owned();
+            refuse("/proxmox/console-password-secret", message, "leave it out")
+        } else {
+            Ok(())
         }
     }
 
@@ -219,7 +271,10 @@ impl Catalogue {
         let own = boot.storage().unwrap_or_default();
         let root = hardware.root.storage.as_deref().unwrap_or(own);
         let root = self.storage(host, root, "images", "/storage")?;
-        self.check_snippets(host, template)?;
+        match hardware.proxmox().vendor_snippet {
+            Some(_) => self.check_snippets(host, &template.without("cicustom"))?,
+            None => self.check_snippets(host, template)?,
+        }
         check_devices(template, name, host)?;
         let source = self.hosts.get(&template.host);
         let sees_root = source.is_some_and(|source| source.storage(&root.storage).is_some());

@@ -66,8 +66,9 @@ impl Catalogue {
         let usual_cpu = ProxmoxOptions::default().cpu_type;
         let names_cpu = hardware.iter().any(|hardware| hardware.proxmox().cpu_type != usual_cpu);
         let names_mtu = hardware.iter().flat_map(|h| &h.nics).any(|nic| nic.network.mtu.is_some());
+        let stated = hardware.iter().filter_map(|h| h.proxmox().vendor_snippet.clone());
         let users = self.templates.iter().chain(vms.iter().copied());
-        let snippets: Vec<String> = users.flat_map(Vm::snippets).collect();
+        let snippets: Vec<String> = users.flat_map(Vm::snippets).chain(stated).collect();
         let storages: BTreeSet<&str> = snippets.iter().map(|snippet| storage_of(snippet)).collect();
 
         let (catalogue, storages) = (&*self, &storages);
@@ -165,6 +166,19 @@ impl Catalogue {
             return Err(Problem::new("/image", message).help(help));
         }
         Ok(())
+    }
+
+    /// The cluster file's word counts where no listing can be had.
+    pub fn check_stated_snippet(&self, host: &Host, hardware: &Hardware) -> Result<(), Problem> {
+        match &hardware.proxmox().vendor_snippet {
+            Some(snippet) if self.presence(host, snippet) == Presence::Absent => {
+                let message = format!("host `{}` lacks the snippet `{snippet}`", host.name);
+                let help =
+                    "copy it there, or keep it on a shared storage; the API cannot upload one";
+                Err(Problem::new("/proxmox/vendor-snippet", message).help(help))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn check_cpu_type(&self, host: &Host, wanted: &str) -> Result<(), Problem> {

@@ -42,10 +42,11 @@ pub fn to_use_cpu(version: Version, cpu_type: &str) -> Option<(String, &'static 
 /// What changing the setting `key` takes.
 pub fn to_set(key: &str) -> &'static str {
     match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
-        "cores" | "sockets" | "cpu" | "vcpus" => "VM.Config.CPU",
+        "cores" | "sockets" | "cpu" | "cpuunits" | "numa" | "vcpus" => "VM.Config.CPU",
         "memory" | "balloon" => "VM.Config.Memory",
         "net" => "VM.Config.Network",
-        "scsi" | "virtio" | "sata" | "boot" => "VM.Config.Disk",
+        "scsi" | "virtio" | "sata" | "tpmstate" | "boot" => "VM.Config.Disk",
+        "hostpci" | "machine" | "scsihw" | "vga" => "VM.Config.HWType",
         _ => "VM.Config.Options",
     }
 }
@@ -182,12 +183,20 @@ impl<'a> MissingPrivileges<'a> {
             let reaches = |above: &str| path == above || path.starts_with(&format!("{above}/"));
             let granted = self.by_path.iter().filter(|(above, _)| reaches(above));
             let granted = granted.flat_map(|(_, (_, privileges))| privileges.iter().copied());
-            let (role, make_role) = role_with(&permissions.held(path).chain(granted).collect());
+            // The top inherits nothing. Passed down, its privileges would open every host's console.
+            let is_top = path == "/";
+            let held = permissions.held(path).filter(|_| !is_top);
+            let (role, make_role) = role_with(&held.chain(granted).collect());
+            let (with, reach) = if is_top {
+                ("there alone", " --propagate 0")
+            } else {
+                ("with what is held there now", "")
+            };
             let caution = permissions.limiting_user().map(|user| {
                 format!(" (leave out --users if `{user}` has it already, and may hold more)")
             });
             let help = format!(
-                "grant it with what is held there now{}: {make_role} ; {}",
+                "grant it {with}{}: {make_role} ; {}{reach}",
                 caution.unwrap_or_default(),
                 permissions.grant_command(path, &role)
             );

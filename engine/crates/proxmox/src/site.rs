@@ -6,6 +6,7 @@ use poolwright_model::Result;
 use poolwright_model::grants::Grants;
 use poolwright_model::provider::{Artefacts, Provider};
 use poolwright_model::site::ProviderSite;
+use poolwright_model::units::Size;
 use poolwright_provider_kit::{Check, Environment, web_url};
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -14,14 +15,40 @@ use url::{Host, Url};
 
 use crate::Proxmox;
 
+const MOST_ENDPOINTS: usize = 64;
+
 #[derive(Debug, Clone)]
 pub struct ProxmoxSite {
     /// `https://HOST:PORT`, with no path. Plain HTTP is for loopback only.
     pub endpoint: Url,
+    /// Other hosts of the same cluster, for when that one does not answer.
+    pub fallbacks: Vec<Url>,
     pub credentials: ProxmoxCredentials,
     pub trust: Trust,
     /// How many disks are copied onto one storage at a time.
     pub clones_per_storage: usize,
+    pub memory: MemoryPolicy,
+}
+
+impl ProxmoxSite {
+    /// With the default of every other setting.
+    pub fn new(endpoint: Url, credentials: ProxmoxCredentials, trust: Trust) -> Self {
+        let (fallbacks, memory) = Default::default();
+        Self { endpoint, fallbacks, credentials, trust, clones_per_storage: 2, memory }
+    }
+}
+
+/// How much of a host's memory guests may have.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct MemoryPolicy {
+    pub reserved: Size,
+    pub overcommit: f64,
+}
+
+impl Default for MemoryPolicy {
+    fn default() -> Self {
+        Self { reserved: Size::gib(2), overcommit: 1.0 }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -40,8 +67,8 @@ pub enum Trust {
     System,
     /// A private CA, in PEM.
     Authority(Vec<u8>),
-    /// The SHA-256 of the server's certificate.
-    Fingerprint([u8; 32]),
+    /// The SHA-256 of each host's certificate.
+    Fingerprint(Vec<[u8; 32]>),
     /// No check, because the user said so.
     Anything,
 }
@@ -57,8 +84,9 @@ impl ProviderSite for ProxmoxSite {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename = "Proxmox", rename_all = "kebab-case")]
 pub struct Keys {
-    /// Such as `https://pve1:8006`. Plain HTTP is for loopback only.
-    endpoint: String,
+    /// Such as `https://pve1:8006`, or a list of several hosts of one cluster. Plain HTTP is for
+    /// loopback only.
+    endpoint: OneOrSeveral,
     /// The environment variable that holds the API token, `USER@REALM!NAME=SECRET`.
     token_env: Option<String>,
     /// The file that holds it.
@@ -69,8 +97,9 @@ pub struct Keys {
     username: Option<String>,
     /// The environment variable that holds the password.
     password_env: Option<String>,
-    /// The SHA-256 fingerprint of the server's certificate, as Proxmox shows it.
-    fingerprint: Option<String>,
+    /// The SHA-256 fingerprint of the server's certificate, as Proxmox shows it. With several hosts,
+    /// a list of theirs.
+    fingerprint: Option<OneOrSeveral>,
     /// A PEM file with the private certificate authority.
     ca_file: Option<String>,
     /// Accepts any certificate.
@@ -78,10 +107,45 @@ pub struct Keys {
     /// How many disks are copied onto one storage at a time. Default: 2.
     #[schemars(range(min = 1, max = 64))]
     clones_per_storage: Option<usize>,
+    /// The memory that each host keeps for itself. Default: `2GiB`.
+    reserved_memory: Option<Size>,
+    /// How many times the rest may be given to guests. Default: 1.
+    #[schemars(range(min = 1, max = 10))]
+    memory_overcommit: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum OneOrSeveral {
+    One(String),
+    Several(#[schemars(length(min = 1, max = MOST_ENDPOINTS))] Vec<String>),
+}
+
+impl Default for OneOrSeveral {
+    fn default() -> Self {
+        Self::One(String::new())
+    }
+}
+
+impl OneOrSeveral {
+    fn read<T>(
+        &self,
+        check: &mut dyn Check,
+        at: &str,
+        parse: fn(&str) -> Result<T, &'static str>,
+    ) -> Option<Vec<T>> {
+        let read = match self {
+            Self::One(text) => vec![check.accept(at, parse(text))],
+            Self::Several(texts) => (texts.iter().enumerate())
+                .map(|(index, text)| check.accept(&format!("{at}/{index}"), parse(text)))
+                .collect(),
+        };
+        read.into_iter().collect()
+    }
 }
 
 pub fn read(check: &mut dyn Check, keys: Keys, environment: Environment) -> Option<ProxmoxSite> {
-    let endpoint = check.accept("/proxmox/endpoint", endpoint(&keys.endpoint));
+    let endpoints = keys.endpoint.read(check, "/proxmox/endpoint", endpoint);
     let credentials = credentials(check, &keys, environment);
     let trust = match (keys.fingerprint, keys.ca_file, keys.insecure.unwrap_or(false)) {
         (None, None, false) => Trust::System,
@@ -89,20 +153,32 @@ pub fn read(check: &mut dyn Check, keys: Keys, environment: Environment) -> Opti
         (None, Some(path), false) => {
             Trust::Authority(check.read("/proxmox/ca-file", &path)?.into())
         }
-        (Some(text), None, false) => {
-            let mut digest = [0; 32];
-            let read = hex::decode_to_slice(text.trim().replace(':', ""), &mut digest);
-            let invalid = |_| "expected a SHA-256 fingerprint: 32 pairs of hex digits";
-            check.accept("/proxmox/fingerprint", read.map_err(invalid))?;
-            Trust::Fingerprint(digest)
+        (Some(written), None, false) => {
+            Trust::Fingerprint(written.read(check, "/proxmox/fingerprint", fingerprint)?)
         }
         _ => {
             check.refuse("/proxmox", "give at most one of `fingerprint`, `ca-file` and `insecure`");
             return None;
         }
     };
-    let clones_per_storage = keys.clones_per_storage.unwrap_or(2);
-    Some(ProxmoxSite { endpoint: endpoint?, credentials: credentials?, trust, clones_per_storage })
+    let mut endpoints = endpoints?.into_iter();
+    let usual = ProxmoxSite::new(endpoints.next()?, credentials?, trust);
+    Some(ProxmoxSite {
+        fallbacks: endpoints.collect(),
+        clones_per_storage: keys.clones_per_storage.unwrap_or(usual.clones_per_storage),
+        memory: MemoryPolicy {
+            reserved: keys.reserved_memory.unwrap_or(usual.memory.reserved),
+            overcommit: keys.memory_overcommit.unwrap_or(usual.memory.overcommit),
+        },
+        ..usual
+    })
+}
+
+fn fingerprint(text: &str) -> Result<[u8; 32], &'static str> {
+    let mut digest = [0; 32];
+    hex::decode_to_slice(text.trim().replace(':', ""), &mut digest)
+        .map(|()| digest)
+        .map_err(|_| "expected a SHA-256 fingerprint: 32 pairs of hex digits")
 }
 
 fn credentials(

@@ -65,15 +65,19 @@ impl TagRules {
         }
     }
 
-    /// The tags of a VM that has `live` and should have `wanted`. A restricted one stays.
-    pub fn reconcile(&self, live: &[&str], wanted: &[String]) -> Vec<String> {
+    /// The tags of a VM that has `live` and should have `wanted`. Only one that the cluster file
+    /// gave it, and so is among `own`, can go.
+    pub fn reconcile(&self, live: &[&str], wanted: &[String], own: &[String]) -> Vec<String> {
         let stays = |tag: &&&str| {
-            wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(tag))
-                || self.verdict(tag) == Verdict::Restricted
+            has(wanted, tag) || !has(own, tag) || self.verdict(tag) == Verdict::Restricted
         };
         let staying = live.iter().filter(stays).map(|tag| (*tag).to_owned());
         staying.chain(missing(live, wanted)).collect()
     }
+}
+
+pub fn has(tags: &[String], tag: &str) -> bool {
+    tags.iter().any(|other| other.eq_ignore_ascii_case(tag))
 }
 
 pub fn split(text: &str) -> impl Iterator<Item = &str> {

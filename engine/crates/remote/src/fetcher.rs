@@ -1,33 +1,29 @@
 //! Downloads files that are known by checksum, and keeps them.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use http::StatusCode;
-use lzma_rust2::XzReader;
 use poolwright_model::failure::Doing;
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Artefact, Location};
 use poolwright_model::provider::Artefacts;
 use poolwright_model::{Failure, Result};
-use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::checksum;
+use crate::cache::{self, scratch_file};
 use crate::waiting::Transient;
+use crate::{checksum, unpack};
 
 const LARGEST: u64 = 128 << 30;
 const MOST_REDIRECTS: usize = 10;
-/// `xz -9` needs 65 MiB.
-const XZ_MEMORY_KIB: u32 = 256 << 10;
+const LARGEST_LIST: usize = 4 << 20;
 
 type Done = Arc<OnceCell<()>>;
 
@@ -48,6 +44,7 @@ impl Fetcher {
             Failure::invalid("the site's `proxy` is not a URL").help("write it as http://HOST:PORT")
         })?;
         let (client, ready) = Default::default();
+        cache::prune(&cache);
         Ok(Self { cache, grants: grants.clone(), proxy, client, ready })
     }
 
@@ -59,7 +56,12 @@ impl Fetcher {
     ) -> Result<PathBuf> {
         let cell = {
             let mut ready = self.ready.lock().unwrap_or_else(PoisonError::into_inner);
-            ready.entry((path.to_owned(), artefact.sha256.clone())).or_default().clone()
+            let cell = ready.entry((path.to_owned(), artefact.checksum.clone())).or_default();
+            // A server outlives what is in its cache.
+            if path.starts_with(&self.cache) && !cache::mark_used(path) && cell.initialized() {
+                *cell = Done::default();
+            }
+            cell.clone()
         };
         cell.get_or_try_init(|| work).await?;
         Ok(path.to_owned())
@@ -112,15 +114,17 @@ impl Fetcher {
         Err(Failure::download(format!("more than {MOST_REDIRECTS} redirects")))
     }
 
-    async fn download(&self, url: Url, sha256: &str, to: &Path) -> Result<()> {
-        if checksum::of_file(to).await.is_ok_and(|found| found == sha256) {
+    async fn download(&self, url: Url, wanted: &str, to: &Path) -> Result<()> {
+        let hasher = || checksum::hasher_for(wanted);
+        if checksum::of_file_by(to, hasher()).await.is_ok_and(|found| found == wanted) {
             return Ok(());
         }
+        cache::prune(&self.cache);
         let writing = format!("writing to {}", self.cache.display());
         let (file, name) = scratch_file(&self.cache).doing(&writing)?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
         let mut response = self.get(url).await?;
-        let (mut hasher, mut size) = (Sha256::new(), 0);
+        let (mut hasher, mut size) = (hasher(), 0);
         while let Some(chunk) =
             response.chunk().await.map_err(reqwest::Error::without_url).transient("it broke off")?
         {
@@ -132,23 +136,49 @@ impl Fetcher {
             file.write_all(&chunk).await.doing(&writing)?;
         }
         file.flush().await.doing(&writing)?;
-        same_checksum(sha256, &hex::encode(hasher.finalize()))?;
+        same_checksum(wanted, &hex::encode(hasher.finalize()))?;
         name.persist(to).doing(&writing)
+    }
+
+    /// Up to a little more than [`LARGEST_LIST`] of it.
+    async fn read_list(&self, list: &Location) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match list {
+            Location::Path(path) => {
+                if !tokio::fs::metadata(path).await.doing("opening it")?.is_file() {
+                    return Err(Failure::invalid("it is not a regular file"));
+                }
+                let file = tokio::fs::File::open(path).await.doing("opening it")?;
+                let mut start = file.take(LARGEST_LIST as u64 + 1);
+                start.read_to_end(&mut bytes).await.doing("reading it")?;
+            }
+            Location::Url(url) => {
+                let mut response = self.get(Url::parse(url).doing("reading its URL")?).await?;
+                while bytes.len() <= LARGEST_LIST
+                    && let Some(chunk) = (response.chunk().await)
+                        .map_err(reqwest::Error::without_url)
+                        .transient("it broke off")?
+                {
+                    bytes.extend_from_slice(&chunk);
+                }
+            }
+        }
+        Ok(bytes)
     }
 }
 
 #[async_trait]
 impl Artefacts for Fetcher {
     async fn fetch(&self, artefact: &Artefact) -> Result<PathBuf> {
-        let sha256 = &artefact.sha256;
-        if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(Failure::invalid(format!("{sha256:?} is not a SHA-256 in hex")));
+        let wanted = &artefact.checksum;
+        if !checksum::is_checksum(wanted) {
+            return Err(Failure::invalid(format!("{wanted:?} is not a SHA-256 in hex")));
         }
         match &artefact.location {
             Location::Path(path) => {
                 let check = async {
-                    let found = checksum::of_file(path).await?;
-                    same_checksum(sha256, &found).map_err(|f| f.during(path.display()))
+                    let found = checksum::of_file_by(path, checksum::hasher_for(wanted)).await?;
+                    same_checksum(wanted, &found).map_err(|f| f.during(path.display()))
                 };
                 self.once(path, artefact, check).await
             }
@@ -157,8 +187,8 @@ impl Artefacts for Fetcher {
                 // Before the cache, which may hold what was granted to someone else.
                 self.granted(&url)?;
                 let doing = format!("fetching {}", shown(&url));
-                let path = self.cache.join(sha256);
-                let fetched = self.once(&path, artefact, self.download(url, sha256, &path)).await;
+                let path = self.cache.join(wanted);
+                let fetched = self.once(&path, artefact, self.download(url, wanted, &path)).await;
                 fetched.map_err(|failure| failure.during(doing))
             }
         }
@@ -166,56 +196,30 @@ impl Artefacts for Fetcher {
 
     async fn fetch_unpacked(&self, artefact: &Artefact) -> Result<PathBuf> {
         let packed = self.fetch(artefact).await?;
-        let name = match &artefact.location {
-            Location::Url(url) => shown(&Url::parse(url).doing("reading an artefact's URL")?),
-            Location::Path(path) => path.display().to_string(),
-        };
-        if !name.ends_with(".xz") {
-            return Ok(packed);
-        }
-        let path = self.cache.join(format!("{}.unpacked", artefact.sha256));
+        let doing = format!("unpacking {}", artefact.location.file_name());
+        let Some(packing) = unpack::packing_of(&packed).doing(&doing)? else { return Ok(packed) };
+        let path = self.cache.join(artefact.checksum.clone() + cache::UNPACKED);
         let (cache, to) = (self.cache.clone(), path.clone());
-        let unpacking = async {
-            let doing = format!("unpacking {name}");
-            let work = tokio::task::spawn_blocking(move || unpack(&packed, &cache, &to));
-            work.await.doing(&doing)?.doing(&doing)
+        let work = move || {
+            if !to.exists() {
+                let mut file = scratch_file(&cache)?;
+                unpack::unpack(&packed, packing, &mut file, LARGEST)?;
+                file.persist(to)?;
+            }
+            io::Result::Ok(())
         };
+        let unpacking =
+            async { tokio::task::spawn_blocking(work).await.doing(&doing)?.doing(&doing) };
         self.once(&path, artefact, unpacking).await
     }
-}
 
-/// Disk images are mostly zeros, which become holes.
-fn unpack(packed: &Path, cache: &Path, to: &Path) -> io::Result<()> {
-    const BLOCK: usize = 64 << 10;
-    if to.exists() {
-        return Ok(());
+    async fn published_checksum(&self, list: &Location, file: &str) -> Result<String> {
+        let found = self.read_list(list).await.and_then(|bytes| match bytes.len() {
+            ..=LARGEST_LIST => checksum::listed(&String::from_utf8_lossy(&bytes), file),
+            _ => Err(Failure::invalid("it is larger than 4 MiB")),
+        });
+        found.map_err(|failure| failure.during(format!("the list `{}`", list.file_name())))
     }
-    let packed = BufReader::new(File::open(packed)?);
-    let mut reader = XzReader::new_mem_limit(packed, true, XZ_MEMORY_KIB);
-    let mut file = scratch_file(cache)?;
-    let (mut block, zeros) = (Vec::with_capacity(BLOCK), vec![0; BLOCK]);
-    let mut size = 0;
-    while reader.by_ref().take(BLOCK as u64).read_to_end(&mut block)? > 0 {
-        if !zeros.starts_with(&block) {
-            file.seek(SeekFrom::Start(size))?;
-            file.write_all(&block)?;
-        }
-        size += block.len() as u64;
-        if size > LARGEST {
-            return Err(io::Error::other("it is larger than 128 GiB"));
-        }
-        block.clear();
-    }
-    file.as_file().set_len(size)?;
-    // It has no checksum of its own, so it must be whole before it has its name.
-    file.as_file().sync_all()?;
-    file.persist(to)?;
-    Ok(())
-}
-
-fn scratch_file(cache: &Path) -> io::Result<NamedTempFile> {
-    std::fs::create_dir_all(cache)?;
-    NamedTempFile::with_prefix_in("partial-", cache)
 }
 
 fn same_checksum(wanted: &str, found: &str) -> Result<()> {

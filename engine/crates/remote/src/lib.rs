@@ -1,6 +1,7 @@
 //! Connections to machines: SSH, the Talos API and the Kubernetes API.
 
 mod bastion;
+mod cache;
 mod checksum;
 mod dialer;
 mod fetcher;
@@ -9,6 +10,7 @@ mod handshake;
 mod kubernetes;
 mod ssh;
 pub mod talos;
+mod unpack;
 mod waiting;
 
 pub use dialer::{Dialer, Stream};

@@ -3,6 +3,7 @@
 //! They reach the crates below only through this one, which names the types that it takes.
 
 mod backup;
+mod checksums;
 mod connection;
 mod credentials;
 mod doctor;
@@ -158,7 +159,9 @@ impl Runner {
         if let Some(state) = &state {
             self.check_usable(state).await?;
         }
-        let loaded = &loaded.for_state(state.as_ref());
+        let mut loaded = loaded.for_state(state.as_ref());
+        let unlisted = Box::pin(self.read_checksums(&mut loaded, state.as_ref(), &intent.goal));
+        let (unlisted, loaded) = (unlisted.await?, &loaded);
         let (readable, unreadable) = match restoring {
             Some(_) => self.without_unreadable_secrets(loaded).await?,
             None => (loaded.clone(), Vec::new()),
@@ -193,6 +196,7 @@ impl Runner {
         };
         let (mut plan, state) = inputs.ask(planner::plan).await?;
         plan.summary.plugins.splice(0..0, loaded.origin.program.iter().map(|p| p.1.clone()));
+        plan.summary.warnings.extend(unlisted);
         plan.summary.warnings.extend(others.unreadable.iter().map(|failure| {
             format!("{failure}, so its addresses were not compared with this cluster's")
         }));
@@ -275,6 +279,8 @@ impl Runner {
     pub async fn recover(&self, loaded: &Loaded, journal: &dyn Journal) -> Result<Vec<String>> {
         let name = &loaded.cluster.name;
         let state = self.store.load(&self.tenant, name).await?;
+        let loaded = &mut loaded.clone();
+        self.read_checksums(loaded, state.as_ref(), &Goal::Converge).await?;
         let mut owner = self.owner(name, state.as_ref(), None);
         let survey = self.survey(&owner, Some(&loaded.cluster), state.as_ref()).await?;
         if let Some(marked) = survey.marked().first().filter(|_| state.is_none()) {
@@ -339,7 +345,8 @@ impl Runner {
         let regions = state.map_or(&no_regions, |state| &state.cluster.regions);
         let records = state.map_or(&no_records, |state| &state.machines);
         let abandoned = state.map_or(&[][..], |state| &state.cluster.abandoned);
-        let scope = Scope { owner, cluster, regions, records, abandoned };
+        let host_labels = &self.site.policy.host_labels;
+        let scope = Scope { owner, cluster, regions, records, abandoned, host_labels };
         let survey = self.site.provider.survey(&scope).await?;
 
         // On the wrong site every machine looks deleted. Our marks prove another way to the right one.

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use async_trait::async_trait;
 use poolwright_model::Result;
 use poolwright_model::failure::Doing;
-use poolwright_model::hardware::Artefact;
+use poolwright_model::hardware::{Artefact, Location};
 use poolwright_model::provider::Artefacts;
 use poolwright_model::text::sha256;
 use tempfile::TempDir;
@@ -34,14 +34,18 @@ impl Artefacts for Placeholders {
             Some(folder) => folder,
             None => TempDir::with_prefix("poolwright-sim-").doing(doing)?,
         };
-        let path = slot.insert(folder).path().join(sha256(&artefact.sha256));
+        let path = slot.insert(folder).path().join(sha256(&artefact.checksum));
         if !path.exists() {
-            fs::write(&path, placeholder(&artefact.sha256)).doing(doing)?;
+            fs::write(&path, placeholder(&artefact.checksum)).doing(doing)?;
         }
         Ok(path)
     }
 
     async fn fetch_unpacked(&self, artefact: &Artefact) -> Result<PathBuf> {
         self.fetch(artefact).await
+    }
+
+    async fn published_checksum(&self, _: &Location, file: &str) -> Result<String> {
+        Ok(sha256(file))
     }
 }

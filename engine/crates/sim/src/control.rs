@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::faults::Tally;
 use crate::pve::{CloneOrder, Drive, Statistics, is_drive};
-use crate::site::{Capacity, GIB, Host, Storage};
+use crate::site::{Capacity, Container, GIB, Host, Storage};
 use crate::vm::Author;
 use crate::volumes::storage_of;
 use crate::world::World;
@@ -260,6 +260,17 @@ impl Sim {
         });
     }
 
+    /// A stopped container with one NIC, such as `bridge=vmbr0,ip=192.0.2.7/24`.
+    pub fn add_container(&self, id: u32, host: &str, nic: &str) {
+        let container = Container { host: host.to_owned(), nic: nic.to_owned() };
+        self.shared.with(|world| world.containers.insert(id, container));
+    }
+
+    /// The DHCP server has given the VM's first NIC this address.
+    pub fn set_lease(&self, vmid: u32, address: IpNet) {
+        self.shared.with(|world| existing(world, vmid).leases.insert(0, address));
+    }
+
     /// A full clone, which inherits the description and the tags.
     pub fn copy_vm(&self, from: u32, to: u32) {
         self.shared.with(|world| {
@@ -315,6 +326,7 @@ impl Sim {
     pub fn stop_vm(&self, vmid: u32) {
         self.shared.with(|world| {
             existing(world, vmid);
+            world.request_ha_state(vmid, false);
             world.power_off(vmid, Author::Outside);
         });
     }

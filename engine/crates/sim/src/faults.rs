@@ -60,6 +60,8 @@ pub struct Faults {
     pub stuck_rollouts: Vec<String>,
     /// The addresses or host names at which the API does not answer.
     pub silent_addresses: Vec<String>,
+    /// The machines at whose address something else answers SSH, with a host key of its own.
+    pub impostors: Vec<String>,
     pub injections: Vec<Injection>,
 }
 
@@ -101,6 +103,7 @@ impl Default for Faults {
             edited_files: Vec::new(),
             stuck_rollouts: Vec::new(),
             silent_addresses: Vec::new(),
+            impostors: Vec::new(),
             injections: Vec::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 use crate::Sim;
 use crate::control::{existing, host_mut};
+use crate::pve::{HaEntry, HaList, sid};
 use crate::vm::Author;
 use crate::world::World;
 
@@ -17,6 +18,7 @@ impl World {
         if let Some(host) = self.hosts.get_mut(host) {
             host.online = false;
         }
+        self.vms_on(host).into_iter().for_each(|vmid| self.fail_over(vmid));
     }
 
     fn switch_on(&mut self, name: &str) {
@@ -36,7 +38,7 @@ impl World {
 }
 
 impl Sim {
-    /// The host goes offline, and its VMs stop.
+    /// The host goes offline, and its VMs stop. High availability starts its own elsewhere.
     pub fn switch_off(&self, host: &str) {
         self.shared.with(|world| world.switch_off(host));
     }
@@ -62,14 +64,35 @@ impl Sim {
         self.shared.with(|world| host_mut(world, host).settings.processor = model.to_owned());
     }
 
-    /// The device mapping of this name gets no entry for `host`.
-    pub fn unmap_device(&self, host: &str, mapping: &str) {
-        self.shared.with(|world| host_mut(world, host).settings.unmapped.insert(mapping.into()));
+    /// Gives the resource mapping that many PCI devices on `host`.
+    pub fn map_devices(&self, host: &str, mapping: &str, count: u32) {
+        self.shared.with(|world| {
+            let devices = &mut host_mut(world, host).settings.devices;
+            devices.insert(mapping.to_owned(), count);
+            devices.retain(|_, count| *count > 0);
+        });
     }
 
-    /// From now on, a call to migrate it only files a request.
+    /// From now on, a call to start, stop or migrate it only files a request.
     pub fn make_highly_available(&self, vmid: u32) {
-        self.shared.with(|world| existing(world, vmid).highly_available = true);
+        self.shared.with(|world| {
+            let running = existing(world, vmid).running;
+            world.ha.insert((HaList::Resources, sid(vmid)), [("sid".into(), sid(vmid))].into());
+            world.request_ha_state(vmid, running);
+        });
+    }
+
+    /// The VM stops, and high availability gives it up, as after a start that failed everywhere.
+    pub fn fail_ha_resource(&self, vmid: u32) {
+        self.shared.with(|world| {
+            world.power_off(vmid, Author::Outside);
+            let resource = world.ha.get_mut(&(HaList::Resources, sid(vmid))).expect("a resource");
+            resource.insert("state".into(), "error".into());
+        });
+    }
+
+    pub fn ha_entries(&self, list: HaList) -> Vec<HaEntry> {
+        self.shared.with(|world| world.ha_entries(list).cloned().collect())
     }
 
     pub fn replicate_vm(&self, vmid: u32, target: &str) {

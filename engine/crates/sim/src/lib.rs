@@ -32,7 +32,7 @@ use url::Url;
 pub use faults::{Age, Effect, Faults, Injection};
 pub use guests::{Limits, Node, Step, Violation};
 pub use ipnet::IpNet;
-pub use pve::Request;
+pub use pve::{HaEntry, HaList, Request};
 pub use vm::Vm;
 pub use volumes::Volume;
 use world::{Shared, World};
@@ -133,13 +133,9 @@ impl Sim {
 
     /// How to reach the site with its token.
     pub fn site(&self) -> ProxmoxSite {
-        let fingerprint = self.identity.as_ref().map(|identity| identity.fingerprint);
-        ProxmoxSite {
-            endpoint: self.endpoint.clone(),
-            credentials: ProxmoxCredentials::Token(TOKEN.into()),
-            trust: fingerprint.map_or(Trust::Anything, Trust::Fingerprint),
-            clones_per_storage: 2,
-        }
+        let fingerprint = self.identity.as_ref().map(|identity| vec![identity.fingerprint]);
+        let trust = fingerprint.map_or(Trust::Anything, Trust::Fingerprint);
+        ProxmoxSite::new(self.endpoint.clone(), ProxmoxCredentials::Token(TOKEN.into()), trust)
     }
 
     /// How to reach the site with a password.

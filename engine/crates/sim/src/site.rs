@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result};
+use poolwright_proxmox::MemoryPolicy;
 use serde::{Deserialize, Serialize};
 
 use crate::pve::Refusal;
@@ -45,8 +46,8 @@ pub(crate) struct HostSettings {
     /// Its `pvestatd` runs.
     pub measured: bool,
     pub processor: String,
-    /// The device mappings that have no entry for it.
-    pub unmapped: BTreeSet<String>,
+    /// How many PCI devices each resource mapping has on it.
+    pub devices: BTreeMap<String, u32>,
     /// It is no member of the cluster any more.
     pub removed: bool,
 }
@@ -59,10 +60,15 @@ impl Default for HostSettings {
             mtus: BTreeMap::new(),
             measured: true,
             processor: "Simulated CPU".to_owned(),
-            unmapped: BTreeSet::new(),
+            devices: [("gpu".to_owned(), 2)].into(),
             removed: false,
         }
     }
+}
+
+pub(crate) struct Container {
+    pub host: String,
+    pub nic: String,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -159,10 +165,13 @@ impl World {
                 continue;
             }
             let bridges = real.networks.iter().cloned().collect();
-            let (online, cores, memory) = (real.online, real.cores, real.memory);
+            // An inventory leaves out what a host keeps for itself.
+            let memory = real.memory.saturating_add(MemoryPolicy::default().reserved.0);
+            let (online, cores) = (real.online, real.cores);
+            let devices = real.devices().into_iter().map(|(name, n)| (name, n.free())).collect();
             // Nor does it give a bridge's MTU, so none is too large.
             let mtus = real.networks.iter().map(|bridge| (bridge.clone(), LARGEST_MTU)).collect();
-            let settings = HostSettings { mtus, ..HostSettings::default() };
+            let settings = HostSettings { mtus, devices, ..HostSettings::default() };
             let host = Host { online, cores, memory, bridges, storages, settings };
             self.hosts.insert(real.name.clone(), host);
             if real.used_cores > 0 || real.used_memory > 0 {

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::pve::{Drive, Outcome, Properties, Refusal, is_drive, numbered};
+use crate::pve::{Drive, Outcome, Properties, Refusal, is_drive, numbered, sid};
 use crate::site::MIB;
 use crate::world::{World, now_ms};
 
@@ -31,8 +31,6 @@ pub struct Vm {
     /// It runs, and its CPU is halted.
     #[serde(default)]
     pub paused: bool,
-    #[serde(default)]
-    pub(crate) highly_available: bool,
     /// The hosts that its disks are replicated to.
     #[serde(default)]
     pub(crate) replicas: BTreeSet<String>,
@@ -209,6 +207,7 @@ impl World {
         for volume in doomed.cloned().collect::<Vec<_>>() {
             self.drop_volume(&volume);
         }
+        self.remove_ha_resource(&sid(vmid));
         self.access.forget_vm(vmid);
         self.forget_guest(vm.serial);
     }

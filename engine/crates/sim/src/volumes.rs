@@ -106,7 +106,11 @@ impl World {
             return (0, 0);
         };
         let key = (storage.to_owned(), self.home(host, storage).unwrap_or_default());
-        let used = capacity.taken.saturating_add(self.usage.get(&key).copied().unwrap_or(0));
+        let size = self.usage.get(&key).copied().unwrap_or(0);
+        // On a thin storage, a tenth of each disk has been written.
+        let is_thin =
+            self.storages.get(storage).is_some_and(|s| matches!(&*s.kind, "lvmthin" | "rbd"));
+        let used = capacity.taken.saturating_add(if is_thin { size / 10 } else { size });
         (capacity.total, used.min(capacity.total))
     }
 

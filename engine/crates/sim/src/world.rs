@@ -15,8 +15,8 @@ use uuid::Uuid;
 
 use crate::faults::{Faults, Tally};
 use crate::guests::{ClusterModel, Guest, Limits, Node, Step, Violation};
-use crate::pve::{Access, Datacenter, Request, Schema, Statistics, Task};
-use crate::site::{Host, Storage};
+use crate::pve::{Access, Datacenter, HaEntry, HaList, Request, Schema, Statistics, Task};
+use crate::site::{Container, Host, Storage};
 use crate::store::Store;
 use crate::table::{Rows, Table};
 use crate::{Pve, Vm, Volume};
@@ -36,6 +36,7 @@ pub(crate) struct World {
     pub volumes: Table<(u32, String, String), Volume>,
     /// Bytes in volumes, by storage and host (empty if shared).
     pub usage: Table<(String, String), u64>,
+    pub ha: Table<(HaList, String), HaEntry>,
     pub tasks: Table<u64, Task>,
     /// By their VM's serial.
     pub guests: Table<u64, Guest>,
@@ -53,6 +54,7 @@ pub(crate) struct World {
     pub tally: Tally,
     pub access: Access,
     pub datacenter: Datacenter,
+    pub containers: BTreeMap<u32, Container>,
     pub vnets: BTreeSet<String>,
     /// The network that DHCP serves on each bridge, and on all others.
     pub dhcp: BTreeMap<String, IpNet>,
@@ -83,7 +85,7 @@ impl World {
         self.store_failure = Some("the simulated site has stopped".to_owned());
     }
 
-    fn tables(&mut self) -> [(&'static str, &mut dyn Rows); 15] {
+    fn tables(&mut self) -> [(&'static str, &mut dyn Rows); 16] {
         [
             ("counters", &mut self.counters),
             ("hosts", &mut self.hosts),
@@ -92,6 +94,7 @@ impl World {
             ("vms", &mut self.vms),
             ("volumes", &mut self.volumes),
             ("usage", &mut self.usage),
+            ("ha", &mut self.ha),
             ("tasks", &mut self.tasks),
             ("guests", &mut self.guests),
             ("receipts", &mut self.receipts),

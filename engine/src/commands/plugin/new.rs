@@ -29,7 +29,7 @@ macro_rules! embed {
 type Files = &'static [(&'static str, &'static str)];
 
 const WIT: Files = embed!("vendor/wit": "bootstrap.wit", "common.wit", "steps.wit", "worlds.wit");
-const TYPES: Files = embed!("vendor/types": "impls.rs", "lib.rs");
+const TYPES: Files = embed!("vendor/types": "devices.rs", "impls.rs", "lib.rs");
 const SDK: Files = embed!("vendor/sdk":
     "address.rs", "call.rs", "export.rs", "flavour/declare.rs", "flavour/limits.rs",
     "flavour/mod.rs", "flavour/step.rs", "flavour/unit.rs", "guard.rs", "kubernetes/flags.rs",

@@ -68,6 +68,7 @@ pub fn on_ipv6<F: Flavour>(mut cluster: Cluster, role: &str) -> Recipe {
     let mut machine = poolwright_sdk::testing::machine(role, 1);
     machine.nics[0].address = Some("fd00::11".into());
     machine.nics[0].cidr = Some("fd00::/64".into());
+    machine.nics[0].gateway = Some("fd00::1".into());
     let late = |peer| Peer { address: None, ..peer };
     let peers: Vec<Peer> = peers(&cluster).into_iter().map(late).collect();
     call::for_machine::<F>(&cluster, &machine, &peers).unwrap_or_else(|why| panic!("{why:?}"))

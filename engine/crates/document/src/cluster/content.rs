@@ -97,18 +97,26 @@ impl Checker<'_> {
             let help = "give the file's SHA-256, so that it cannot change unnoticed";
             self.advise(format!("{at}/sha256"), "`sha256` is missing", help);
         }
-        let location = match (url, path) {
-            (Some(url), None) => Location::Url(self.url(&format!("{at}/url"), url)?),
-            (None, Some(path)) => Location::Path(self.local(&format!("{at}/path"), &path)?),
-            _ => {
-                self.refuse(at, "give exactly one of `url` and `path`");
-                return None;
-            }
-        };
-        Some(Artefact { location, sha256: sha256?.0 })
+        Some(Artefact { location: self.location(at, url, path)?, checksum: sha256?.0 })
     }
 
-    fn url(&mut self, at: &str, text: String) -> Option<String> {
+    pub(super) fn location(
+        &mut self,
+        at: &str,
+        url: Option<String>,
+        path: Option<String>,
+    ) -> Option<Location> {
+        match (url, path) {
+            (Some(url), None) => self.url(&format!("{at}/url"), url).map(Location::Url),
+            (None, Some(path)) => self.local(&format!("{at}/path"), &path).map(Location::Path),
+            _ => {
+                self.refuse(at, "give exactly one of `url` and `path`");
+                None
+            }
+        }
+    }
+
+    pub(super) fn url(&mut self, at: &str, text: String) -> Option<String> {
         match url::Url::parse(&text) {
             Ok(url) if !url.username().is_empty() || url.password().is_some() => {
                 self.refuse(at, "a URL cannot hold credentials, since plans show it");

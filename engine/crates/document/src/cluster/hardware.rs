@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolwright_model::hardware::{Bus, Disk, Hardware, Image, ImageSource, Location};
+use poolwright_model::hardware::{Artefact, Bus, Disk, Hardware, Image, ImageSource, Location};
+use poolwright_model::packing::Packing;
 use poolwright_model::units::Size;
 
 use super::Shared;
@@ -46,11 +47,22 @@ impl Checker<'_> {
             checker.identifier(at, &tag);
             Some(tag)
         });
-        let providers = self.pool_options(pool, &keys.providers);
-        let image = self.image(&at("image"), keys.image)?;
+        let providers = self.pool_options(pool, &keys.providers, shared);
+        let image = self.image(&at("image"), keys.image, shared.os)?;
         let (cores, sockets) = (keys.cores.unwrap_or(2), keys.sockets.unwrap_or(1));
-        let nics = nics?;
-        Some(Hardware { cores, sockets, memory, image, root, data_disks, nics, tags, providers })
+        let (nics, stated) = (nics?, pool.stated.clone());
+        Some(Hardware {
+            cores,
+            sockets,
+            memory,
+            image,
+            root,
+            data_disks,
+            nics,
+            tags,
+            stated,
+            providers,
+        })
     }
 
     /// The hardware on each host whose overrides change it.
@@ -145,39 +157,50 @@ impl Checker<'_> {
         disks
     }
 
-    fn image(&mut self, at: &str, image: Option<written::Image>) -> Option<Image> {
+    fn image(&mut self, at: &str, image: Option<written::Image>, os: &str) -> Option<Image> {
         let Some(image) = image else {
             let help = "give the pool or `defaults` one, such as `image: { template: NAME }`";
             self.advise(at, "`image` is missing", help);
             return None;
         };
         let grants = self.context.grants;
+        let has_list = image.checksums.is_some();
         let source = match (image.template, image.url, image.path) {
             (Some(template), None, None) => {
                 let name = match template {
                     Template::Name(name) => name,
                     Template::Vmid(vmid) => vmid.to_string(),
                 };
-                if image.sha256.is_some() || image.format.is_some() {
+                if image.sha256.is_some() || has_list || image.format.is_some() {
                     self.refuse(
                         at,
-                        "`sha256` and `format` go with `url` or `path`, not `template`",
+                        "`sha256`, `checksums` and `format` go with `url` or `path`, not `template`",
                     );
                 }
                 self.grant(&format!("{at}/template"), "image", &grants.images, &name);
                 ImageSource::Template(name)
             }
             (None, url, path) if url.is_some() != path.is_some() => {
-                let artefact = self.artefact(at, url, path, image.sha256)?;
+                let artefact = match (image.sha256, has_list) {
+                    (sha256, false) => self.artefact(at, url, path, sha256)?,
+                    (None, true) => Artefact {
+                        location: self.location(at, url, path)?,
+                        checksum: String::new(),
+                    },
+                    (Some(_), true) => {
+                        self.refuse(at, "give `sha256` or `checksums`, not both");
+                        return None;
+                    }
+                };
                 let name = artefact.location.to_string();
                 // Otherwise any URL would be a way round a list of images.
                 if matches!(artefact.location, Location::Url(_)) && grants.urls.is_none() {
                     self.grant(&format!("{at}/url"), "image", &grants.images, &name);
                 }
-                let file = name.split(['?', '#']).next().unwrap_or_default().to_lowercase();
+                let file = artefact.location.file_name().to_lowercase();
                 match image.format {
                     Some(ImageFormat::Iso) => ImageSource::Iso(artefact),
-                    None if file.trim_end_matches(".xz").ends_with(".iso") => {
+                    None if Packing::inner_name(&file).ends_with(".iso") => {
                         ImageSource::Iso(artefact)
                     }
                     _ => ImageSource::Disk(artefact),
@@ -189,10 +212,18 @@ impl Checker<'_> {
             }
         };
         self.storage(&format!("{at}/storage"), image.storage.as_deref());
-        let os = image.os.unwrap_or_else(|| "debian".to_owned());
+        let os = image.os.unwrap_or_else(|| os.to_owned());
         self.name(&format!("{at}/os"), &os);
+        let checksums = image.checksums.and_then(|list| {
+            let at = format!("{at}/checksums");
+            match list.contains("://") {
+                true => self.url(&at, list).map(Location::Url),
+                false => self.local(&at, &list).map(Location::Path),
+            }
+        });
         Some(Image {
             source,
+            checksums,
             os,
             arch: image.arch.unwrap_or_else(|| "amd64".to_owned()),
             storage: image.storage,

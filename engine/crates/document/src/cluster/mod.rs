@@ -3,6 +3,7 @@
 mod content;
 mod endpoint;
 mod hardware;
+mod names;
 mod networks;
 mod overlaps;
 pub(crate) mod pod_range;
@@ -39,6 +40,8 @@ pub struct Validated {
 struct Shared<'a> {
     cluster: &'a str,
     defaults: &'a Value,
+    /// Of an image that names none.
+    os: &'a str,
     networks: &'a BTreeMap<String, Network>,
     hosts: &'a BTreeMap<String, written::Host>,
     secrets: BTreeSet<String>,
@@ -75,6 +78,7 @@ impl Checker<'_> {
                 format!("`{version}` is not a version such as `v1.34.3`"),
             );
         }
+        let os = if file.flavour.plugin.source == "talos" { "talos" } else { "debian" };
         let flavour = self.plugin("/flavour", file.flavour.plugin);
         let spread = || Plugin { source: "spread".to_owned(), ..Plugin::default() };
         let layout = self.plugin("/layout", file.layout.unwrap_or_else(spread));
@@ -98,6 +102,7 @@ impl Checker<'_> {
         let shared = Shared {
             cluster: &file.name,
             defaults: &file.defaults,
+            os,
             networks: &networks,
             hosts: &hosts,
             secrets: secrets.keys().cloned().collect(),
@@ -107,7 +112,7 @@ impl Checker<'_> {
         let (pools, complete) = self.pools(&file.pools, &shared);
         self.overlaps(&pools);
         if !names_pod_ranges {
-            let taken = networks.values().map(|network| network.cidr);
+            let taken = networks.values().flat_map(Network::cidrs);
             let taken = Vec::from_iter(taken.chain(service_ranges.iter().copied()));
             pod_ranges = vec![pod_range::widened(pools.values(), &taken)];
         }

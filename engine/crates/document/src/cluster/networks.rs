@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use poolwright_model::grants::{MacRange, allows};
-use poolwright_model::hardware::{Addressing, Network, NicSpec, Route};
+use poolwright_model::hardware::{Addressing, Ipv6Network, Network, NicSpec, Route};
 use poolwright_model::text::suggest;
 use poolwright_model::units::{AddressRange, Mac};
 use poolwright_model::wit::WORKER;
@@ -49,16 +49,33 @@ impl Checker<'_> {
         let at = |key: &str| format!("{path}/{key}");
         let cidr = written.cidr.0;
         let gateway = written.gateway.map(|address| address.0);
-        if let Some(gateway) = gateway {
-            self.next_hop(&at("gateway"), gateway, cidr);
-        }
-        let routes = self.each(&at("routes"), written.routes, |checker, at, route| {
-            let route = Route { to: route.to.0, via: route.via.map(|address| address.0) };
-            if let Some(via) = route.via {
-                checker.next_hop(&format!("{at}/via"), via, cidr);
-            }
-            Some(route)
+        let routes = Vec::from_iter(
+            (written.routes.into_iter().flatten())
+                .map(|route| Route { to: route.to.0, via: route.via.map(|address| address.0) }),
+        );
+        let ipv6 = written.ipv6.map(|ipv6| Ipv6Network {
+            cidr: ipv6.cidr.0,
+            gateway: ipv6.gateway.map(|address| address.0),
         });
+        self.next_hop(&at("gateway"), gateway, cidr, &routes);
+        match ipv6 {
+            Some(ipv6) if cidr.addr().is_ipv6() || ipv6.cidr.addr().is_ipv4() => self.advise(
+                at("ipv6/cidr"),
+                "`ipv6` takes an IPv6 network, beside an IPv4 `cidr`",
+                "for IPv6 alone, put that network in `cidr` and leave `ipv6` out",
+            ),
+            Some(ipv6) => self.next_hop(&at("ipv6/gateway"), ipv6.gateway, ipv6.cidr, &routes),
+            None => {}
+        }
+        for (index, Route { to, via }) in routes.iter().enumerate() {
+            let at = at(&format!("routes/{index}/via"));
+            if let Some(via) = via.filter(|via| via.is_ipv4() != to.addr().is_ipv4()) {
+                self.refuse(at, format!("{via} is not of the address family of {to}"));
+            } else {
+                let side = ipv6.filter(|_| to.addr().is_ipv6()).map_or(cidr, |ipv6| ipv6.cidr);
+                self.next_hop(&at, *via, side, &routes);
+            }
+        }
         if let Some(domain) = written.search_domain.as_ref().filter(|d| !scalars::is_dns_name(d)) {
             self.refuse(at("search-domain"), format!("`{domain}` is not a domain name"));
         }
@@ -79,6 +96,7 @@ impl Checker<'_> {
         Network {
             cidr,
             gateway,
+            ipv6,
             nameservers: written
                 .nameservers
                 .into_iter()
@@ -99,13 +117,23 @@ impl Checker<'_> {
         self.grant(at, "bridge", &self.context.grants.networks, bridge);
     }
 
-    fn next_hop(&mut self, at: &str, address: IpAddr, cidr: IpNet) {
-        let link_local =
-            matches!((address, cidr), (IpAddr::V6(a), IpNet::V6(_)) if a.is_unicast_link_local());
-        let usable = cidr.contains(&address)
-            && !(address.is_ipv4() && unassignable(cidr).contains(&address));
-        if !link_local && !usable {
-            self.refuse(at, format!("{address} is not a usable address of the network {cidr}"));
+    /// One outside the network is more often a typing error than a hosting company's router, so
+    /// `routes` must say that it is on the link.
+    fn next_hop(&mut self, at: &str, address: Option<IpAddr>, cidr: IpNet, routes: &[Route]) {
+        let Some(address) = address else { return };
+        let message = format!("{address} is not a usable address of the network {cidr}");
+        let is_on_link = cidr.contains(&address)
+            || matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+            || routes.iter().any(|route| route.via.is_none() && route.to.contains(&address));
+        if address.is_ipv4() != cidr.addr().is_ipv4()
+            || (address.is_ipv4() && unassignable(cidr).contains(&address))
+        {
+            self.refuse(at, message);
+        } else if !is_on_link {
+            let route = IpNet::from(address);
+            let help =
+                format!("if it is on the same link, add `{{ to: \"{route}\" }}` to `routes`");
+            self.advise(at, message, help);
         }
     }
 
@@ -163,10 +191,20 @@ impl Checker<'_> {
             Some(Addresses::One(range)) => vec![range],
             Some(Addresses::Several(ranges)) => ranges,
         };
+        let (ipv6_ranges, ranges): (Vec<_>, Vec<_>) =
+            ranges.into_iter().partition(|range| network.ipv6.is_some() && range.first().is_ipv6());
         let implied = if ranges.is_empty() { Addressing::Discovered } else { Addressing::Static };
         let addressing = nic.addressing.unwrap_or(implied);
-        let addresses = self.usable(&at("addresses"), ranges, network, shared.reserved);
-        let room = addresses.iter().fold(0u128, |sum, range| sum.saturating_add(range.count()));
+        let [addresses, ipv6_addresses] = [ranges, ipv6_ranges]
+            .map(|ranges| self.usable(&at("addresses"), ranges, network, shared.reserved));
+        let [room, ipv6_room] = [&addresses, &ipv6_addresses].map(|ranges| {
+            ranges.iter().fold(0u128, |sum, range| sum.saturating_add(range.count()))
+        });
+        if (1..u128::from(pool.machines)).contains(&ipv6_room) {
+            let message =
+                format!("{} IPv6 addresses are needed, and {ipv6_room} are usable", pool.machines);
+            self.refuse(at("addresses"), message);
+        }
         // A reservation ties an address to a MAC, and so to an ordinal.
         let needed =
             if addressing == Addressing::Reserved { pool.last_ordinal } else { pool.machines };
@@ -192,7 +230,8 @@ impl Checker<'_> {
             self.advise(at("first-mac"), "reserved addresses need MACs", help);
         }
         self.macs(path, pool, first_mac, &macs);
-        Some(NicSpec { name, network: network.clone(), addressing, addresses, first_mac, macs })
+        let network = network.clone();
+        Some(NicSpec { name, network, addressing, addresses, ipv6_addresses, first_mac, macs })
     }
 
     fn choose_network<'s>(
@@ -227,10 +266,16 @@ impl Checker<'_> {
         network: &Network,
         endpoint: Option<IpAddr>,
     ) -> Vec<AddressRange> {
+        let (cidr, gateway) = match network.ipv6 {
+            Some(ipv6) if ranges.iter().any(|range| range.first().is_ipv6()) => {
+                (ipv6.cidr, ipv6.gateway)
+            }
+            _ => (network.cidr, network.gateway),
+        };
         for range in &ranges {
-            self.within(at, *range, network.cidr);
+            self.within(at, *range, cidr);
         }
-        let taken = unassignable(network.cidr).into_iter().chain(network.gateway).chain(endpoint);
+        let taken = unassignable(cidr).into_iter().chain(gateway).chain(endpoint);
         let usable = taken.fold(ranges, |ranges, address| {
             ranges.iter().flat_map(|range| range.without(address)).collect()
         });
@@ -289,10 +334,11 @@ impl Checker<'_> {
                 self.refuse(&at, "give one range, or one IPv4 and one IPv6 range");
                 return Vec::new();
             }
-            for (name, network) in networks {
-                if let Some(range) = ranges.iter().find(|range| overlap(**range, network.cidr)) {
-                    let message =
-                        format!("{range} overlaps the network `{name}`, {}", network.cidr);
+            let cidrs =
+                networks.iter().flat_map(|(name, n)| n.cidrs().map(move |cidr| (name, cidr)));
+            for (name, cidr) in cidrs {
+                if let Some(range) = ranges.iter().find(|range| overlap(**range, cidr)) {
+                    let message = format!("{range} overlaps the network `{name}`, {cidr}");
                     self.advise(
                         &at,
                         message,

@@ -28,7 +28,7 @@ impl Checker<'_> {
             let machines = if pool.size == 0 { 0 } else { pool.size + pool.max_surge };
             let span = last_ordinal(machines, &pool.retired).checked_sub(1);
             for (nic, spec) in pool.hardware.nics.iter().enumerate() {
-                for range in &spec.addresses {
+                for range in spec.addresses.iter().chain(&spec.ipv6_addresses) {
                     let (first, last) = (range.first(), range.last());
                     addresses.push(Claim { first, last, pool, nic, key: "addresses" });
                 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::cluster::Pool;
-use poolwright_model::machine::Machine;
 use poolwright_model::wit::WORKER;
 use poolwright_model::wit::bootstrap::Taint;
+use poolwright_providers::PROVIDERS;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -17,7 +17,6 @@ use crate::structure::merge;
 
 const MOST_POOLS: usize = 1000;
 const MOST_MACHINES: u64 = 50_000;
-const LONGEST_HOST_NAME: usize = 63;
 
 /// A pool, or one region of it, before the defaults are laid under it.
 struct Draft<'a> {
@@ -38,6 +37,8 @@ pub struct Extent<'a> {
     pub last_ordinal: u32,
     /// The pool names its own storage, which no host overrides.
     pub own_storage: bool,
+    /// As in its hardware.
+    pub stated: BTreeSet<String>,
 }
 
 /// The ordinal of the last of `machines`, when the `retired` ones are skipped.
@@ -72,6 +73,9 @@ impl Checker<'_> {
             self.refuse("/pools", format!("{machines} machines pass the limit of {MOST_MACHINES}"));
         }
         let complete = pools.len() == expected && machines <= MOST_MACHINES;
+        if complete {
+            self.machine_names(shared.cluster, &pools);
+        }
         (pools, complete)
     }
 
@@ -102,6 +106,7 @@ impl Checker<'_> {
         self.expand(&path, 0)?;
         let merged = inherit(shared.defaults, &layers);
         self.expand(&path, merged.to_string().len())?;
+        let stated = stated_options(&merged);
         let written::Pool { role, machines: pool, .. } =
             self.accept(&path, written::Pool::deserialize(merged))?;
         let written::Region { size, retired, identity, inherited: mut keys } = pool;
@@ -122,12 +127,7 @@ impl Checker<'_> {
         }
         let machines = size.filter(|size| *size > 0).map_or(0, |size| size + max_surge);
         let last_ordinal = last_ordinal(machines, &retired);
-        let longest = Machine::name_of(shared.cluster, &name, last_ordinal);
-        if longest.len() > LONGEST_HOST_NAME {
-            let message =
-                format!("the host name `{longest}` passes {LONGEST_HOST_NAME} characters");
-            self.advise(&path, message, "shorten the name of the cluster or of the pool");
-        }
+        let naming = keys.machine_name.take();
 
         let granted = &self.context.grants.hosts;
         let hosts = self.each(&at("hosts"), keys.hosts.take(), |checker, at, host| {
@@ -151,7 +151,8 @@ impl Checker<'_> {
         let protect = keys.protect.unwrap_or(false);
 
         let own_storage = layers.iter().any(|layer| !layer["storage"].is_null());
-        let extent = Extent { path: &path, role: &role, machines, last_ordinal, own_storage };
+        let extent =
+            Extent { path: &path, role: &role, machines, last_ordinal, own_storage, stated };
         let hardware = self.hardware(&extent, keys, identity, shared)?;
         let per_host = self.per_host(&extent, &hardware, shared)?;
         Some(Pool {
@@ -159,6 +160,7 @@ impl Checker<'_> {
             path,
             role,
             size: size?,
+            naming,
             retired,
             region,
             hosts,
@@ -190,6 +192,16 @@ impl Checker<'_> {
     }
 }
 
+fn stated_options(pool: &Value) -> BTreeSet<String> {
+    let sections = PROVIDERS.iter().map(|kind| kind.key()).chain(["disk"]);
+    let of_section = |section: &'static str| {
+        let options = pool[section].as_object().into_iter().flatten();
+        let options = options.filter(|(key, value)| *key != "size" && !value.is_null());
+        options.map(move |(key, _)| format!("{section}.{key}"))
+    };
+    sections.flat_map(of_section).collect()
+}
+
 fn inherit(defaults: &Value, layers: &[&Value]) -> Value {
     let mut merged = json!({});
     for layer in std::iter::once(&defaults).chain(layers).filter(|layer| layer.is_object()) {
@@ -203,7 +215,8 @@ fn inherit(defaults: &Value, layers: &[&Value]) -> Value {
         if sources.iter().any(|key| !layer["image"][key].is_null())
             && let Some(Value::Object(image)) = merged.get_mut("image")
         {
-            image.retain(|key, _| !sources.contains(&&**key) && key != "sha256" && key != "format");
+            let of_source = ["sha256", "checksums", "format"];
+            image.retain(|key, _| !sources.contains(&&**key) && !of_source.contains(&&**key));
         }
         merge(&mut merged, &layer);
     }

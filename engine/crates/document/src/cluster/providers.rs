@@ -10,6 +10,7 @@ use poolwright_model::units::AddressRange;
 use poolwright_provider_kit::{Check, PoolExtent};
 use poolwright_providers::PROVIDERS;
 
+use super::Shared;
 use super::pools::Extent;
 use crate::checker::Checker;
 use crate::provider_keys::{NetworkKeys, PoolKeys};
@@ -19,9 +20,15 @@ pub fn dhcp_ranges(network: &Network) -> impl Iterator<Item = AddressRange> {
 }
 
 impl Checker<'_> {
-    pub(super) fn pool_options(&mut self, pool: &Extent, written: &PoolKeys) -> ProviderKeys {
+    pub(super) fn pool_options(
+        &mut self,
+        pool: &Extent,
+        written: &PoolKeys,
+        shared: &Shared,
+    ) -> ProviderKeys {
         let Extent { path, machines, last_ordinal, .. } = *pool;
-        let (pool, grants) = (PoolExtent { path, machines, last_ordinal }, self.context.grants);
+        let pool = PoolExtent { path, machines, last_ordinal, secrets: &shared.secrets };
+        let grants = self.context.grants;
         let mut keys = ProviderKeys::default();
         for kind in PROVIDERS {
             if let Some(options) = kind.pool_options(written.of(*kind), pool, grants, self) {

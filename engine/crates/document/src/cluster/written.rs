@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use poolwright_model::Labels;
 use poolwright_model::cluster::When;
 use poolwright_model::hardware::{Addressing, Bus, Cache};
+use poolwright_model::naming::Naming;
 use poolwright_model::units::{AddressRange, Mac, Size};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,7 +19,7 @@ use crate::scalars::{Address, Cidr, Duration, Mode, NodeTaint, Sha256};
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ClusterFile {
-    /// Lower-case letters, digits and hyphens. Machines are named `NAME-POOL-N`.
+    /// Lower-case letters, digits and hyphens. By default, machines are named `NAME-POOL-N`.
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
@@ -125,8 +126,10 @@ pub struct Artefact {
 pub struct Network {
     /// The whole network. Machines take their prefix length from it.
     pub cidr: Cidr,
-    /// The default route.
+    /// The default route. One outside `cidr` also needs a route to it with no `via`.
     pub gateway: Option<Address>,
+    /// Proxmox: IPv6 on the same NIC, beside an IPv4 `cidr`.
+    pub ipv6: Option<Ipv6>,
     /// DNS servers.
     pub nameservers: Option<Vec<Address>>,
     /// The DNS search domain.
@@ -143,6 +146,15 @@ pub struct Network {
     pub vlan: Option<u16>,
     #[serde(flatten)]
     pub providers: NetworkKeys,
+}
+
+/// The IPv6 side of a network. A pool with no `addresses` in it gets them by SLAAC.
+#[derive(Deserialize, JsonSchema)]
+pub struct Ipv6 {
+    /// The whole network.
+    pub cidr: Cidr,
+    /// The default route.
+    pub gateway: Option<Address>,
 }
 
 /// A route of every machine on the network.
@@ -217,6 +229,9 @@ pub enum Addresses {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Defaults {
+    /// What new machines are called: a list, or a pattern with `{cluster}`, `{pool}` and `{n}`, which
+    /// may be written `{n:02}`, `{n-1}` or `{n+10}`. Default: `{cluster}-{pool}-{n}`.
+    pub machine_name: Option<Naming>,
     /// Pins the machines to these hosts or zones.
     pub hosts: Option<Vec<String>>,
     /// Uses only hosts with all these labels.
@@ -317,19 +332,22 @@ pub struct DataDisk {
 pub struct Image {
     /// A Proxmox template's name or VMID, or a Glance image's name.
     pub template: Option<Template>,
-    /// A disk image or ISO to fetch. It may be compressed with xz.
+    /// A disk image or ISO to fetch. It may be compressed with xz, gzip, zstd or bzip2.
     pub url: Option<String>,
     /// The same, from a local file.
     pub path: Option<String>,
-    /// Required with `url` and `path`.
+    /// Of the file as it is fetched. `url` and `path` need this or `checksums`.
     pub sha256: Option<Sha256>,
-    /// Default: `iso` if the file's name ends in `.iso` or `.iso.xz`, and otherwise `disk`.
+    /// The URL or path of a list that has the file's SHA-256 or SHA-512, such as `SHA256SUMS`.
+    pub checksums: Option<String>,
+    /// Default: `iso` if the name of the unpacked file ends in `.iso`, and otherwise `disk`.
     pub format: Option<ImageFormat>,
     /// Proxmox: the storage that the file is uploaded to.
     pub storage: Option<String>,
     /// OpenStack: the Glance properties of the uploaded image.
     pub properties: Option<Labels>,
-    /// The family of its operating system. Default: `debian`, which includes Ubuntu.
+    /// The family of its operating system. Default: `talos` with that flavour, and otherwise `debian`,
+    /// which includes Ubuntu.
     pub os: Option<String>,
     /// Default: `amd64`.
     #[schemars(extend("enum" = ["amd64", "arm64", null]))]

@@ -35,7 +35,7 @@ fn a_token_comes_from_a_variable_a_file_or_the_site_itself() {
         let site = proxmox(site(Some(&text), &[("T", TOKEN)]));
         assert_eq!(
             (site.endpoint.as_str(), site.trust),
-            ("https://pve:8006/", Trust::Fingerprint([0xab; 32]))
+            ("https://pve:8006/", Trust::Fingerprint(vec![[0xab; 32]]))
         );
         assert!(
             matches!(site.credentials, ProxmoxCredentials::Token(t) if t.expose_secret() == TOKEN)

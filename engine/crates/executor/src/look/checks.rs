@@ -221,7 +221,7 @@ impl Look<'_> {
                     let secret = self.vault.required(&SecretKey::supplied(name)).await?;
                     Some(sha256(secret.expose_secret()))
                 }
-                FileContent::Artefact(name) => spec.artefacts.get(name).map(|a| a.sha256.clone()),
+                FileContent::Artefact(name) => spec.artefacts.get(name).map(|a| a.checksum.clone()),
             };
             digests.extend(digest.map(|digest| (file.path.as_str(), digest)));
         }

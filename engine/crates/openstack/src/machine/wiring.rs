@@ -104,7 +104,8 @@ pub fn late_values(
     floating: Option<IpAddr>,
 ) -> (Vec<Nic>, Vec<IpAddr>) {
     let sorted = |port: &Port| port.addresses().collect::<BTreeSet<_>>();
-    let nic = |port: &Port| Nic { mac: port.mac(), address: sorted(port).first().copied() };
+    let nic =
+        |port: &Port| Nic { mac: port.mac(), address: sorted(port).first().copied(), ipv6: None };
     let nics = ports.iter().copied().chain(public).map(nic).collect();
     (nics, floating.into_iter().chain(public.into_iter().flat_map(sorted)).collect())
 }

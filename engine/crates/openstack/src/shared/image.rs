@@ -43,7 +43,7 @@ impl Target<'_> {
         fields["container_format"] = json!("bare");
         fields["disk_format"] = json!(disk_format(&file).await?);
         fields["poolwright_mark"] = json!(self.mark());
-        fields["poolwright_sha256"] = json!(artefact.sha256);
+        fields["poolwright_sha256"] = json!(artefact.checksum);
         let image: Image = self.api.create(fields).await?;
 
         self.report.progress("uploading");

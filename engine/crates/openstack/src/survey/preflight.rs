@@ -28,6 +28,11 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
             ),
         );
     }
+    let pools = work.cluster.iter().flat_map(|cluster| cluster.pools.values());
+    for nic in pools.flat_map(|pool| &pool.hardware.nics).filter(|nic| nic.network.ipv6.is_some()) {
+        let problem = Problem::new(format!("/networks/{}/ipv6", nic.name), "this is for Proxmox");
+        problems.push(problem.help("on OpenStack, give the pool a further NIC on an IPv6 network"));
+    }
     let largest = work.boot_data.iter().max_by_key(|(_, size)| **size);
     if let Some((machine, size)) = largest.filter(|(_, size)| **size > user_data::LARGEST) {
         let message = user_data::too_large(machine, *size);

@@ -53,6 +53,14 @@ impl Artefacts for NoArtefacts {
     async fn fetch_unpacked(&self, artefact: &Artefact) -> Result<PathBuf> {
         self.fetch(artefact).await
     }
+
+    async fn published_checksum(
+        &self,
+        _: &poolwright_model::hardware::Location,
+        _: &str,
+    ) -> Result<String> {
+        unreachable!("only the runner reads lists")
+    }
 }
 
 /// `more` goes into the cloud's entry in clouds.yaml.
@@ -154,6 +162,7 @@ impl Rig {
         let (cluster, regions) = (Some(&self.cluster), &BTreeSet::new());
         self.provider
             .survey(&Scope {
+                host_labels: &Default::default(),
                 owner: &self.owner,
                 cluster,
                 regions,
@@ -195,6 +204,7 @@ pub fn worker(cluster: &Cluster, ordinal: u32) -> Machine {
         zone: Some("nova".into()),
         id: None,
         nics: vec![Nic {
+            ipv6: None,
             mac: None,
             address: hardware.nics[0].addresses[0].nth((ordinal - 1).into()),
         }],

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use poolwright_model::units::{AddressRange, Size};
 use poolwright_model::wit::common::Host;
+use poolwright_model::wit::devices::Devices;
 use poolwright_model::wit::placing::{Candidate, LayoutRequest, Placement, Pool};
 
 const MOST_ORDINAL: u32 = 99_999;
@@ -50,8 +51,8 @@ pub fn check_layout(request: &LayoutRequest, placed: &[Placement]) -> Vec<String
             }
             None => {
                 *new += 1;
-                let outcome = offer.accept(placement, &mut addresses).and_then(|c| load.add(c));
-                outcome.unwrap_or_else(fault);
+                let outcome = offer.accept(placement, &mut addresses);
+                outcome.and_then(|demand| load.add(demand, &offer.devices)).unwrap_or_else(fault);
             }
         }
     }
@@ -74,6 +75,7 @@ struct Offer<'a> {
     retired: HashSet<u32>,
     candidates: HashMap<&'a String, &'a Candidate>,
     ranges: Vec<AddressRange>,
+    devices: Devices,
 }
 
 impl<'a> Offer<'a> {
@@ -85,6 +87,7 @@ impl<'a> Offer<'a> {
             retired: pool.retired.iter().copied().collect(),
             candidates: pool.candidates.iter().map(|c| (&c.host, c)).collect(),
             ranges: ranges.collect(),
+            devices: pool.devices(),
         }
     }
 
@@ -120,21 +123,32 @@ struct Load<'a> {
     memory: HashMap<&'a String, u64>,
     /// By host and storage; a shared storage has no host.
     disk: HashMap<(Option<&'a String>, &'a String), u64>,
+    /// By host and kind.
+    devices: HashMap<(&'a String, String), u32>,
 }
 
 impl<'a> Load<'a> {
     fn new(hosts: &'a [Host]) -> Self {
         let hosts = hosts.iter().map(|host| (&host.name, host)).collect();
-        Self { hosts, memory: HashMap::new(), disk: HashMap::new() }
+        Self { hosts, memory: HashMap::new(), disk: HashMap::new(), devices: HashMap::new() }
     }
 
-    fn add(&mut self, demand: &'a Candidate) -> Result<(), String> {
+    fn add(&mut self, demand: &'a Candidate, devices: &Devices) -> Result<(), String> {
         let host = self.hosts.get(&demand.host).ok_or("is on a host outside the inventory")?;
         let memory = self.memory.entry(&host.name).or_insert(host.used_memory);
         *memory = memory.saturating_add(demand.memory);
         if *memory > host.memory {
             let (used, total) = (Size(*memory).rounded(), Size(host.memory).rounded());
             return Err(format!("exceeds the memory of `{}`: {used} of {total}", host.name));
+        }
+        for (kind, count) in devices {
+            let Some(present) = host.devices().remove(kind) else { continue };
+            let used = self.devices.entry((&host.name, kind.clone())).or_insert(present.used);
+            *used = used.saturating_add(*count);
+            if *used > present.total {
+                let (name, total) = (&host.name, present.total);
+                return Err(format!("exceeds the devices `{kind}` of `{name}`: {used} of {total}"));
+            }
         }
         for disk in &demand.disks {
             let Some(storage) = host.storages.iter().find(|s| s.name == disk.storage) else {

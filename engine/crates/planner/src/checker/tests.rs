@@ -136,7 +136,7 @@ fn operation(word: &str) -> Operation {
         }),
         "fetch" => Operation::Fetch(Artefact {
             location: Location::Url("https://example.org/file".into()),
-            sha256: String::new(),
+            checksum: String::new(),
         }),
         "create" => Operation::Create { machine: Arc::new(any_machine()), boot_data: None },
         "initialise" => Operation::Record(Milestone::Initialising),

@@ -210,7 +210,7 @@ impl<'a> Scheduler<'a> {
 fn hash_of(addon: &Addon) -> String {
     let manifest = match &addon.manifest {
         Manifest::Text(text) => sha256(text),
-        Manifest::Fetched(artefact) => artefact.sha256.clone(),
+        Manifest::Fetched(artefact) => artefact.checksum.clone(),
     };
     format!("{manifest}/{}", addon.namespace.as_deref().unwrap_or_default())
 }

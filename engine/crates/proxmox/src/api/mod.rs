@@ -10,6 +10,7 @@ pub mod wire;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -80,23 +81,31 @@ enum Payload<'a> {
 
 pub struct Api {
     http: reqwest::Client,
-    root: String,
+    /// One for each host that may be asked.
+    roots: Vec<String>,
+    /// The one that is asked first.
+    current: AtomicUsize,
     authenticator: Authenticator,
     turns: Semaphore,
 }
 
 impl Api {
     pub fn new(site: &ProxmoxSite) -> Result<Self, Failure> {
-        let origin = site.endpoint.origin().ascii_serialization();
-        if site.endpoint.scheme() != "https" && !is_loopback(&site.endpoint) {
-            return Err(Failure::invalid(format!(
-                "{origin} would get the credentials unencrypted"
-            ))
-            .help("write the endpoint as `https://HOST:8006`"));
-        }
+        let root = |endpoint: &Url| {
+            let origin = endpoint.origin().ascii_serialization();
+            if endpoint.scheme() != "https" && !is_loopback(endpoint) {
+                let message = format!("{origin} would get the credentials unencrypted");
+                return Err(
+                    Failure::invalid(message).help("write the endpoint as `https://HOST:8006`")
+                );
+            }
+            Ok(format!("{origin}/api2/json"))
+        };
+        let roots = [&site.endpoint].into_iter().chain(&site.fallbacks).map(root);
         Ok(Self {
+            roots: roots.collect::<Result<_, _>>()?,
+            current: AtomicUsize::new(0),
             http: tls::client(&site.trust)?,
-            root: format!("{origin}/api2/json"),
             authenticator: Authenticator::new(&site.credentials)?,
             turns: Semaphore::new(MOST_REQUESTS_AT_ONCE),
         })
@@ -123,6 +132,8 @@ impl Api {
         self.call(Method::POST, path, Payload::Upload(upload)).await.map(task::started)
     }
 
+    /// Goes on to the next host after one that fails. A call that may have had its effect is not
+    /// sent again.
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -130,12 +141,41 @@ impl Api {
         payload: Payload<'_>,
     ) -> Outcome<T> {
         let _turn = self.turns.acquire().await;
+        let (mut index, mut others) = (self.current.load(Ordering::Relaxed), self.roots.len() - 1);
+        loop {
+            let error = match self.call_at(&self.roots[index], &method, path, &payload).await {
+                Err(error) => error,
+                answer => return answer,
+            };
+            let (is_out, next) = (reply::is_out_of_service(&error), (index + 1) % self.roots.len());
+            if is_out || error.kind == Kind::Lost {
+                self.current
+                    .compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed)
+                    .ok();
+            }
+            if !is_out || others == 0 {
+                return Err(error);
+            }
+            (index, others) = (next, others - 1);
+        }
+    }
+
+    async fn call_at<T: DeserializeOwned>(
+        &self,
+        root: &str,
+        method: &Method,
+        path: &str,
+        payload: &Payload<'_>,
+    ) -> Outcome<T> {
         let what = format!("{method} {path}");
         tracing::debug!("Proxmox: {what}");
         let mut refused = None;
         loop {
-            let pass = self.authenticator.pass(&self.http, &self.root, refused.as_ref()).await?;
-            let request = self.request(&method, path, &payload).await?.headers((*pass).clone());
+            let pass = self.authenticator.pass(&self.http, root, refused.as_ref()).await?;
+            let request = self
+                .request(method, format!("{root}{path}"), payload)
+                .await?
+                .headers((*pass).clone());
             let response = request.send().await.map_err(|e| reply::unanswered(&what, &e))?;
             let expired = response.status() == StatusCode::UNAUTHORIZED
                 && self.authenticator.can_log_in_again();
@@ -149,10 +189,10 @@ impl Api {
     async fn request(
         &self,
         method: &Method,
-        path: &str,
+        url: String,
         payload: &Payload<'_>,
     ) -> Outcome<RequestBuilder> {
-        let request = self.http.request(method.clone(), format!("{}{path}", self.root));
+        let request = self.http.request(method.clone(), url);
         Ok(match payload {
             Payload::Params(params) if matches!(*method, Method::GET | Method::DELETE) => {
                 request.query(&params.0).timeout(REQUEST_DEADLINE)

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Error, Kind, Outcome};
 
+const NO_ANSWER: &str = "Proxmox did not answer";
 const MOST_BYTES: usize = 128 << 20;
 
 #[derive(Deserialize)]
@@ -71,8 +72,13 @@ fn refusal(what: &str, status: u16, phrase: String, body: &[u8]) -> Error {
     }
 }
 
+/// Whether the host that was asked has done nothing, and another might.
+pub fn is_out_of_service(error: &Error) -> bool {
+    (error.kind == Kind::Unreachable && error.mentions(NO_ANSWER)) || error.mentions("no quorum")
+}
+
 pub fn unanswered(what: &str, error: &reqwest::Error) -> Error {
-    let failure = Failure::caused(format!("Proxmox did not answer {what}"), error);
+    let failure = Failure::caused(format!("{NO_ANSWER} {what}"), error);
     if !error.is_connect() {
         Error::new(Kind::Lost, failure)
     } else if failure.message.contains("certificate") {

@@ -71,10 +71,10 @@ pub fn client(trust: &Trust) -> Result<reqwest::Client> {
             }
             builder.tls_certs_only(roots)
         }
-        Trust::Fingerprint(fingerprint) => {
+        Trust::Fingerprint(fingerprints) => {
             let provider = Arc::new(cryptography());
             let algorithms = provider.signature_verification_algorithms;
-            let pinned = Pinned { fingerprint: *fingerprint, algorithms };
+            let pinned = Pinned { fingerprints: fingerprints.clone(), algorithms };
             let config = rustls::ClientConfig::builder_with_provider(provider)
                 .with_safe_default_protocol_versions()
                 .doing("cannot set up TLS")?
@@ -89,7 +89,7 @@ pub fn client(trust: &Trust) -> Result<reqwest::Client> {
 
 #[derive(Debug)]
 struct Pinned {
-    fingerprint: [u8; 32],
+    fingerprints: Vec<[u8; 32]>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -103,7 +103,7 @@ impl ServerCertVerifier for Pinned {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let shown: [u8; 32] = Sha256::digest(certificate).into();
-        if shown == self.fingerprint {
+        if self.fingerprints.contains(&shown) {
             return Ok(ServerCertVerified::assertion());
         }
         Err(rustls::Error::General(format!(

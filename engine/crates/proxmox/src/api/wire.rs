@@ -54,6 +54,26 @@ pub struct Resource {
     /// A host's own list has this in place of `maxcpu`.
     pub cpus: Number,
     pub maxmem: Number,
+    /// Only in a VM's own status.
+    pub ha: HaStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct HaStatus {
+    managed: Number,
+    state: Option<String>,
+}
+
+impl HaStatus {
+    /// It then takes no requests.
+    pub fn has_given_up(&self) -> bool {
+        self.state.as_deref() == Some("error")
+    }
+
+    pub fn may_restart(&self) -> bool {
+        self.managed.is_set() && !self.has_given_up()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,9 +125,43 @@ pub struct Storage {
     pub shared: Number,
     pub total: Number,
     pub avail: Number,
+    pub used: Number,
+    /// A disk takes only what has been written to it.
+    #[serde(skip)]
+    pub thin: bool,
+}
+
+/// An entry of the datacenter's list of storages.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StorageDefinition {
+    pub storage: String,
+    #[serde(rename = "type")]
+    kind: String,
+    sparse: Number,
+    preallocation: String,
+}
+
+impl StorageDefinition {
+    pub fn is_thin(&self) -> bool {
+        match self.kind.as_str() {
+            "lvmthin" | "rbd" => true,
+            "zfspool" | "zfs" => self.sparse.is_set(),
+            "dir" | "nfs" | "cifs" | "btrfs" | "glusterfs" => {
+                !matches!(&*self.preallocation, "falloc" | "full")
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Storage {
+    /// The space that a disk of `size` takes, of which `written` has been written.
+    pub fn taken_by(&self, size: u64, written: u64) -> u64 {
+        // One that could never be filled is a slip, and a disk cannot shrink again.
+        if self.thin && size <= self.total.0 { written.min(size) } else { size }
+    }
+
     pub fn holds(&self, content: &str) -> bool {
         self.content.split(',').any(|held| held == content)
     }
@@ -125,6 +179,7 @@ pub struct Bridge {
     #[serde(rename = "type")]
     pub kind: String,
     pub cidr: Option<String>,
+    pub cidr6: Option<String>,
     pub gateway: Option<String>,
     /// Whether a VNet takes a NIC with a VLAN. Not every version tells.
     pub vlanaware: Option<Number>,

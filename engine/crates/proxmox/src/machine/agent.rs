@@ -1,17 +1,19 @@
-//! Asking the guest agent which addresses the network gave a machine.
+//! Asking the guest agent which addresses the network gave a machine, and what is in a file.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use poolwright_model::Failure;
-use poolwright_model::hardware::Addressing;
+use poolwright_model::hardware::{Addressing, Hardware};
 use poolwright_model::machine::Nic;
+use poolwright_model::state::Footprint;
 use poolwright_model::units::Mac;
 use serde::Deserialize;
 
 use super::Worker;
-use crate::api::{Kind, Outcome, Params};
-use crate::vm::drift::discovers;
+use crate::api::{Api, Error, Kind, Outcome, Params};
+use crate::vm::Vm;
+use crate::vm::settings::discovers;
 
 #[derive(Deserialize)]
 struct Answer {
@@ -33,11 +35,44 @@ struct Address {
 
 impl Answer {
     /// The MAC rules out loopback and the pod network; the network rules out link-local addresses.
-    fn address(&self, mac: Mac, network: IpNet) -> Option<IpAddr> {
+    fn addresses(&self, mac: Mac, network: IpNet) -> Vec<IpAddr> {
         let interfaces = self.result.iter().filter(|nic| nic.hardware_address.parse() == Ok(mac));
         let addresses = interfaces.flat_map(|nic| &nic.ip_addresses);
-        addresses.filter_map(|a| a.ip_address.parse().ok()).find(|a: &IpAddr| network.contains(a))
+        addresses
+            .filter_map(|a| a.ip_address.parse().ok())
+            .filter(|a| network.contains(a))
+            .collect()
     }
+}
+
+/// `footprint`, with the addresses that the discovered NICs have now. It fails transiently while
+/// one has none.
+pub async fn with_leases(
+    api: &Api,
+    vm: &Vm,
+    hardware: &Hardware,
+    mut footprint: Footprint,
+) -> Outcome<Footprint> {
+    let answer = api.get::<Answer>(&vm.path("/agent/network-get-interfaces"), Params::none()).await;
+    let help = "put qemu-guest-agent in the image, or give the pool `addresses`";
+    let answer = answer.map_err(|error| transient_if_silent(error, vm, help))?;
+    footprint.nics.resize(footprint.nics.len().max(hardware.nics.len()), Nic::default());
+    for (index, (spec, nic)) in hardware.nics.iter().zip(&mut footprint.nics).enumerate() {
+        if spec.addressing == Addressing::Discovered {
+            let network = spec.network.cidr;
+            let found = vm.mac(index).map(|mac| answer.addresses(mac, network)).unwrap_or_default();
+            // A load balancer may put its own addresses on the same NIC.
+            nic.address = nic.address.filter(|a| found.contains(a)).or(found.first().copied());
+            if nic.address.is_none() {
+                let message =
+                    format!("the guest agent of VM {} reports no address in {network}", vm.id);
+                let help = "no DHCP server answers on that bridge or VLAN, or it serves another \
+                            network than `cidr`";
+                return Err(Failure::transient(message).help(help).into());
+            }
+        }
+    }
+    Ok(footprint)
 }
 
 impl Worker<'_> {
@@ -47,38 +82,36 @@ impl Worker<'_> {
             return Ok(());
         }
         let vm = self.find_existing().await?;
-        let path = vm.path("/agent/network-get-interfaces");
-        let answer = match self.api.get::<Answer>(&path, Params::none()).await {
-            Ok(answer) => Some(answer),
-            Err(error) if is_agent_silent(error.kind, &error.failure.message) => None,
-            Err(error) => return Err(error),
-        };
-        let Some(answer) = answer else {
-            let failure = Failure::transient(format!("the guest agent of VM {} is silent", vm.id));
-            let help = "put qemu-guest-agent in the image, or give the pool `addresses`";
-            return Err(failure.help(help).into());
-        };
-        let mut footprint = log.footprint();
-        footprint.nics.resize(footprint.nics.len().max(hardware.nics.len()), Nic::default());
-        for (index, (spec, nic)) in hardware.nics.iter().zip(&mut footprint.nics).enumerate() {
-            if spec.addressing == Addressing::Discovered {
-                let network = spec.network.cidr;
-                nic.address = vm.mac(index).and_then(|mac| answer.address(mac, network));
-                if nic.address.is_none() {
-                    let message =
-                        format!("the guest agent of VM {} reports no address in {network}", vm.id);
-                    let help = "no DHCP server answers on that bridge or VLAN, or it serves another network than `cidr`";
-                    return Err(Failure::transient(message).help(help).into());
-                }
+        Ok(log.remember(with_leases(self.api, &vm, hardware, log.footprint()).await?).await?)
+    }
+
+    pub async fn read_guest_file(&self, path: &str) -> Outcome<Option<String>> {
+        #[derive(Deserialize)]
+        struct File {
+            content: String,
+        }
+        let vm = self.find_existing().await?;
+        if !vm.has_agent() {
+            return Ok(None);
+        }
+        match self.api.get(&vm.path("/agent/file-read"), Params::of("file", path)).await {
+            Ok(File { content }) => Ok(Some(content)),
+            Err(error) if error.kind == Kind::Denied => Ok(None),
+            Err(error) => {
+                let help = "put qemu-guest-agent in the image, or set `proxmox.agent: false`";
+                Err(transient_if_silent(error, &vm, help))
             }
         }
-        Ok(log.remember(footprint).await?)
     }
 }
 
 /// Waiting helps only while the VM runs and has a channel to its agent.
-fn is_agent_silent(kind: Kind, message: &str) -> bool {
-    let message = message.to_lowercase();
-    kind == Kind::Other
-        && (message.contains("guest agent is not running") || message.contains("got timeout"))
+fn transient_if_silent(error: Error, vm: &Vm, help: &str) -> Error {
+    let message = error.failure.message.to_lowercase();
+    let is_silent =
+        message.contains("guest agent is not running") || message.contains("got timeout");
+    if error.kind != Kind::Other || !is_silent {
+        return error;
+    }
+    Failure::transient(format!("the guest agent of VM {} is silent", vm.id)).help(help).into()
 }

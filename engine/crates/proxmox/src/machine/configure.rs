@@ -4,6 +4,7 @@
 use poolwright_model::Failure;
 use poolwright_model::provider::Login;
 use reqwest::Method;
+use secrecy::ExposeSecret;
 
 use super::create::refusal;
 use super::{Worker, notes};
@@ -15,7 +16,7 @@ use crate::tags;
 use crate::vm::dns::{self, HostDns};
 use crate::vm::drift::{Drift, Goal};
 use crate::vm::mark::Stamp;
-use crate::vm::{Edit, Vm, disks, first_boot};
+use crate::vm::{Edit, Vm, disks, firmware, first_boot};
 
 impl Worker<'_> {
     pub async fn update(&self) -> Outcome<()> {
@@ -25,7 +26,7 @@ impl Worker<'_> {
             Power::Off => drift.edit,
             Power::Paused | Power::On => drift.edit_while_running(),
         };
-        self.edit(vm, edit).await.map(drop)
+        self.settle_ha(&self.edit(vm, edit).await?).await
     }
 
     /// Takes the ISO out and leaves the drive, which needs no restart.
@@ -62,9 +63,16 @@ impl Worker<'_> {
         if vm.get(&root).is_none() {
             vm = self.move_root_disk(vm, &root).await?;
         }
-        if let Some((drive, storage)) =
-            vm.cloud_init_drive().zip(machine.hardware.proxmox().cloud_init_storage.as_deref())
-            && drive.storage() != Some(storage)
+        // One that has been set up before may have booted.
+        let is_new = notes::is_unfinished(&self.job.log.footprint());
+        if is_new {
+            let edit = firmware::begin(&vm, &machine.hardware);
+            vm = self.edit(vm, edit).await?;
+        }
+        let storage = machine.hardware.proxmox().cloud_init_storage.as_deref();
+        if let Some(drive) = vm.cloud_init_drive()
+            && (storage.is_some_and(|storage| drive.storage() != Some(storage))
+                || first_boot::is_misplaced(&drive.key, &vm, &machine.hardware))
         {
             vm = self.remove_cloud_init_drive(vm).await?;
         }
@@ -72,10 +80,13 @@ impl Worker<'_> {
         let footprint = self.job.log.footprint();
         let former_drive = footprint.notes.get(notes::CLOUD_INIT_DRIVE).map(String::as_str);
         first_boot::prepare(&mut edit, &vm, &root, former_drive, machine, login);
-        // One that has been set up before may have booted.
-        if notes::is_unfinished(&footprint)
-            && first_boot::needs_cloud_init(&machine.hardware, login.is_some())
-        {
+        if is_new && first_boot::needs_cloud_init(&machine.hardware, login.is_some()) {
+            if let Some(name) = &machine.hardware.proxmox().console_password_secret {
+                // Proxmox stores a hash of it.
+                let secret = self.job.log.supplied_secret(name).await?;
+                let password = String::from_utf8_lossy(secret.expose_secret());
+                edit.set("cipassword", password.trim_end_matches(['\r', '\n']));
+            }
             let needs_host = dns::is_incomplete(&vm, &machine.hardware);
             let host = if needs_host { self.host_dns(&vm).await? } else { HostDns::default() };
             dns::prepare(&mut edit, &vm, &machine.hardware, &host);
@@ -122,7 +133,7 @@ impl Worker<'_> {
         self.edit(vm, Edit::setting(root, detached.volume())).await
     }
 
-    /// Grows disks, writes tags and lists new disks in the mark. The drift's edit does the rest.
+    /// Grows disks, writes tags and brings the mark up to date. The drift's edit does the rest.
     async fn prepare_edit(&self, mut vm: Vm) -> Outcome<(Vm, Drift)> {
         // First, because an edit that waits for a restart would bring the old size back with it.
         for (key, size) in self.drift(&vm).await?.grow {
@@ -134,17 +145,32 @@ impl Worker<'_> {
         }
         let mut drift = self.drift(&vm).await?;
         if let Some(tags) = drift.tags.take() {
+            self.note_added_tags().await?;
             vm = self.write_tags(vm, tags).await?;
         }
         if let Some(mut stamp) = vm.stamp.clone() {
             let unlisted: Vec<String> =
                 drift.new_disks.iter().filter(|key| !stamp.lists(key)).cloned().collect();
-            if !unlisted.is_empty() {
+            if !unlisted.is_empty() || !drift.original.is_empty() {
                 stamp.disks.extend(unlisted);
+                stamp.original.extend(drift.original.clone());
                 vm = self.restamp(vm, &stamp).await?;
             }
         }
         Ok((vm, drift))
+    }
+
+    /// So that a tag from a run that is cut short does not pass for somebody else's.
+    async fn note_added_tags(&self) -> Outcome<()> {
+        let (footprint, applied) = (self.job.log.footprint(), self.job.log.applied_tags());
+        let mut added = notes::own_tags(&footprint, &self.job.machine.hardware.tags);
+        added.retain(|tag| !applied.contains(tag));
+        let added = Vec::from_iter(tags::missing(&[], &added));
+        let added = (!added.is_empty()).then(|| added.join(";"));
+        if added.as_ref() != footprint.notes.get(notes::ADDED_TAGS) {
+            self.note(notes::ADDED_TAGS, added.as_deref()).await?;
+        }
+        Ok(())
     }
 
     /// Not all credentials can foresee which tags are restricted, and no machine fails for one.
@@ -176,7 +202,9 @@ impl Worker<'_> {
 
     async fn drift(&self, vm: &Vm) -> Result<Drift, Failure> {
         let (tag_rules, footprint) = (&self.proxmox.tag_rules().await, self.job.log.footprint());
-        let goal = Goal { machine: self.job.machine, born_with: &footprint.nics, tag_rules };
+        let own_tags = &notes::own_tags(&footprint, &self.job.log.applied_tags());
+        let (machine, born_with) = (self.job.machine, &footprint.nics);
+        let goal = Goal { machine, born_with, own_tags, tag_rules };
         Drift::of(vm, goal).map_err(refusal)
     }
 

@@ -6,7 +6,7 @@ use poolwright_model::machine::Nic;
 use poolwright_model::mark::Mark;
 use poolwright_model::provider::Login;
 use poolwright_model::state::Footprint;
-use poolwright_model::{Failure, Problem};
+use poolwright_model::{Failure, Labels, Problem};
 use reqwest::Method;
 
 use super::{Worker, notes};
@@ -17,10 +17,11 @@ use crate::catalogue::Catalogue;
 use crate::options::ProxmoxHardware;
 use crate::placement::{Origin, Placement};
 use crate::shared::image::{Content, StorageFolder};
-use crate::vm::first_boot::{INSTALLER_DRIVE, SCSI_CONTROLLER};
+use crate::vm::firmware::USUAL_CONTROLLER;
+use crate::vm::first_boot::INSTALLER_DRIVE;
 use crate::vm::mark::Stamp;
 use crate::vm::property::Properties;
-use crate::vm::{Vm, disks};
+use crate::vm::{Vm, disks, inherited};
 use crate::vmids;
 
 const MOST_COLLISIONS: usize = 100;
@@ -39,6 +40,7 @@ struct Order {
     id_key: &'static str,
     params: Params,
     inherited: Vec<String>,
+    original: Labels,
 }
 
 impl Worker<'_> {
@@ -51,7 +53,10 @@ impl Worker<'_> {
             Some(vm) if notes::is_unfinished(&log.footprint()) && vm.flag("freeze") => {
                 self.power_off(&vm).await?
             }
-            Some(vm) => return self.remember_finished(&vm).await,
+            Some(vm) => {
+                self.remember_finished(&vm).await?;
+                return self.settle_ha(&vm).await;
+            }
         };
         if notes::in_doubt(&log.footprint()).is_some() {
             self.note(notes::SEEN, Some("yes")).await?;
@@ -62,7 +67,8 @@ impl Worker<'_> {
         let vm = self.set_up(vm, login).await?;
         self.remember_finished(&vm).await?;
         self.proxmox.rivals.rule_out(self.proxmox, self.job.owner).await?;
-        self.power_on(&vm).await
+        self.power_on(&vm).await?;
+        self.settle_ha(&vm).await
     }
 
     async fn remember_finished(&self, vm: &Vm) -> Outcome<()> {
@@ -71,7 +77,7 @@ impl Worker<'_> {
         footprint.notes.retain(|key, _| !notes::WHILE_UNFINISHED.contains(&&**key));
         if footprint.nics.is_empty() {
             footprint.nics =
-                vm.nics().into_iter().map(|nic| Nic { address: None, ..nic }).collect();
+                vm.nics().into_iter().map(|nic| Nic { mac: nic.mac, ..Nic::default() }).collect();
         }
         if footprint != before {
             self.job.log.remember(footprint).await?;
@@ -130,6 +136,7 @@ impl Worker<'_> {
             mark: Mark::new(self.job.owner, machine, Some(id.to_string())),
             disks: disks::declared(&machine.hardware).map(disks::key).collect(),
             inherited: order.inherited.clone(),
+            original: order.original.clone(),
             used: false,
         };
         let params = (order.params.clone())
@@ -174,13 +181,14 @@ impl Worker<'_> {
                     inherited: others
                         .filter(|key| boot.as_ref() != Some(key) && !declared.contains(key))
                         .collect(),
+                    original: inherited::original_values(template, hardware),
                 })
             }
             Origin::File { artefact, content, storage } => {
                 let folder =
                     StorageFolder { host: host.clone(), storage: storage.storage.clone(), content };
                 let image = folder.ready(self.api, catalogue, self.job, artefact).await?;
-                let params = Params::of("ostype", "l26").with("scsihw", SCSI_CONTROLLER);
+                let params = Params::of("ostype", "l26").with("scsihw", USUAL_CONTROLLER);
                 let mut root = disks::allocation(&hardware.root, &placement.root.storage);
                 let params = match content {
                     Content::Disk => {
@@ -204,6 +212,7 @@ impl Worker<'_> {
                     id_key: "vmid",
                     params: params.with(&root_key, root),
                     inherited: Vec::new(),
+                    original: Labels::new(),
                 })
             }
         }

@@ -80,7 +80,8 @@ impl Worker<'_> {
         for key in ["freeze", "cores", "sockets"] {
             edit.ensure(&vm, key, Some("1"));
         }
-        for key in vm.numbered("net").map(|(key, _)| key).chain(["vcpus"]) {
+        let devices = vm.numbered("net").chain(vm.numbered("numa"));
+        for key in devices.map(|(key, _)| key).chain(["vcpus"]) {
             edit.ensure(&vm, key, None);
         }
         if vm.cpu_type() != DEFAULT_CPU {

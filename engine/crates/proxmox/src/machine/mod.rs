@@ -1,8 +1,9 @@
 //! Changes to one machine. Each starts by finding the VM and checking its mark.
 
-mod agent;
+pub mod agent;
 mod configure;
 mod create;
+mod ha;
 pub mod locate;
 mod migrate;
 pub mod notes;

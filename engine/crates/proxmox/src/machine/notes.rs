@@ -6,6 +6,7 @@ use poolwright_model::state::Footprint;
 use crate::CloneMode;
 use crate::api::task::Upid;
 use crate::options::ProxmoxHardware;
+use crate::tags;
 
 /// The host that was asked to make the VM. It is there until the VM has been set up.
 pub const SOURCE: &str = "source";
@@ -23,6 +24,15 @@ pub const WHILE_UNFINISHED: [&str; 5] = [SOURCE, TASK, SEEN, STORAGE, CLOUD_INIT
 pub const LEAVING: &str = "leaving";
 /// The drive that a migration took the cloud-init volume out of, until it has a new one.
 pub const EMPTIED_DRIVE: &str = "emptied-drive";
+
+/// Tags that a run began to add, which the machine's record may not have yet.
+pub const ADDED_TAGS: &str = "added-tags";
+
+/// Those that the cluster file has given the VM. `applied` are the record's.
+pub fn own_tags(footprint: &Footprint, applied: &[String]) -> Vec<String> {
+    let added = footprint.notes.get(ADDED_TAGS).into_iter().flat_map(|list| tags::split(list));
+    applied.iter().cloned().chain(added.map(str::to_owned)).collect()
+}
 
 pub fn vmid(footprint: &Footprint) -> Option<u32> {
     footprint.id.as_ref()?.parse().ok()
@@ -43,13 +53,13 @@ pub fn task(footprint: &Footprint) -> Option<Upid> {
 }
 
 /// What a VM is made with and its configuration does not show, by the cluster file's keys.
-pub fn ancestry(hardware: &Hardware) -> [(&'static str, String); 4] {
+pub fn ancestry(hardware: &Hardware) -> [(&'static str, String); 6] {
     let options = hardware.proxmox();
     let (image, clone) = match (&hardware.image.source, options.clone) {
         (ImageSource::Template(name), CloneMode::Full) => (name.clone(), "full"),
         (ImageSource::Template(name), CloneMode::Linked) => (name.clone(), "linked"),
         (ImageSource::Disk(file) | ImageSource::Iso(file), _) => {
-            (format!("sha256:{}", file.sha256), "none")
+            (format!("sha{}:{}", file.checksum.len() * 4, file.checksum), "none")
         }
     };
     let or_none = |value: Option<String>| value.unwrap_or_else(|| "none".to_owned());
@@ -58,5 +68,7 @@ pub fn ancestry(hardware: &Hardware) -> [(&'static str, String); 4] {
         ("proxmox.clone", clone.to_owned()),
         ("proxmox.resource-pool", or_none(options.resource_pool.clone())),
         ("proxmox.first-vmid", or_none(options.first_vmid.map(|id| id.to_string()))),
+        ("proxmox.vendor-snippet", or_none(options.vendor_snippet.clone())),
+        ("proxmox.console-password-secret", or_none(options.console_password_secret.clone())),
     ]
 }

@@ -21,7 +21,13 @@ const HA_DEADLINE: Duration = Duration::from_secs(180);
 impl Worker<'_> {
     pub async fn start(&self) -> Outcome<()> {
         let vm = self.restore_cloud_init_drive(self.find_existing().await?).await?;
-        match self.power(&vm).await? {
+        let status = self.status(&vm).await?;
+        match status.power() {
+            Power::Off if status.ha.has_given_up() => {
+                let message = format!("high availability has given VM {} up", vm.id);
+                let help = format!("run `ha-manager set vm:{} --state disabled` first", vm.id);
+                Err(Failure::site(message).help(help).into())
+            }
             Power::Off => self.power_on(&vm).await,
             Power::Paused => self.resume(&vm).await,
             Power::On => Ok(()),
@@ -34,7 +40,10 @@ impl Worker<'_> {
 
     pub async fn stop(&self) -> Outcome<()> {
         let Some(vm) = self.find().await? else { return Ok(()) };
-        let cause = match self.power(&vm).await? {
+        let status = self.status(&vm).await?;
+        let cause = match status.power() {
+            // High availability would start it again.
+            Power::Off if status.ha.may_restart() => return self.power_off(&vm).await.map(drop),
             Power::Off => return Ok(()),
             Power::Paused => "it is paused".to_owned(),
             Power::On => match self.shut_down(&vm).await {
@@ -67,13 +76,20 @@ impl Worker<'_> {
     }
 
     pub async fn delete(&self) -> Outcome<()> {
-        let Some(mut vm) = self.find().await? else { return Ok(()) };
+        if let Some(vm) = self.find().await? {
+            self.destroy(vm).await?;
+        }
+        self.settle_ha_rules().await
+    }
+
+    async fn destroy(&self, mut vm: Vm) -> Outcome<()> {
         if notes::is_unfinished(&self.job.log.footprint()) {
             vm = self.unprotect(vm).await?;
         } else if let Some(obstacle) = vm.obstacle_to_deletion() {
             return Err(refusal(obstacle).into());
         }
-        if self.power(&vm).await? != Power::Off {
+        let status = self.status(&vm).await?;
+        if status.power() != Power::Off || status.ha.may_restart() {
             vm = self.power_off(&vm).await?;
         }
         self.job.log.progress(&format!("destroying VM {}", vm.id));
@@ -82,8 +98,11 @@ impl Worker<'_> {
     }
 
     pub(super) async fn power(&self, vm: &Vm) -> Outcome<Power> {
-        let status: Resource = self.api.get(&vm.path("/status/current"), Params::none()).await?;
-        Ok(status.power())
+        Ok(self.status(vm).await?.power())
+    }
+
+    async fn status(&self, vm: &Vm) -> Outcome<Resource> {
+        self.api.get(&vm.path("/status/current"), Params::none()).await
     }
 
     pub(super) async fn power_on(&self, vm: &Vm) -> Outcome<()> {
@@ -118,7 +137,9 @@ impl Worker<'_> {
     async fn await_power(&self, vm: &Vm, on: bool) -> Outcome<()> {
         let poll = Poll::for_at_most(HA_DEADLINE);
         while (self.power(vm).await? != Power::Off) != on {
-            poll.pause(&format!("VM {} to {}", vm.id, if on { "start" } else { "stop" })).await?;
+            let awaited = format!("VM {} to {}", vm.id, if on { "start" } else { "stop" });
+            let help = "if it is under high availability, `ha-manager status` says what keeps it";
+            poll.pause(&awaited).await.map_err(|failure| failure.help(help))?;
         }
         Ok(())
     }

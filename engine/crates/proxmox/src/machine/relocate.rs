@@ -26,6 +26,7 @@ impl Worker<'_> {
             _ => vm = self.after_migration().await?,
         }
         self.restore_cloud_init_drive(vm.clone()).await?;
+        self.settle_ha_rules().await?;
         let mut footprint = self.job.log.footprint();
         footprint.notes.remove(notes::LEAVING);
         footprint.host = vm.host;
@@ -75,6 +76,7 @@ impl Worker<'_> {
             return Err(refusal(why).into());
         }
         self.note(notes::LEAVING, Some(&vm.host)).await?;
+        self.stop_keeping_apart(&vm).await?;
         if let Some(drive) = vm.cloud_init_drive().filter(|_| cloud_init_storage.is_some()) {
             self.note(notes::EMPTIED_DRIVE, Some(&drive.key)).await?;
             vm = self.edit(vm, Edit::setting(&drive.key, EMPTY_DRIVE)).await?;

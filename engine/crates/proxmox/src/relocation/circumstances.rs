@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::api::wire::Number;
 use crate::api::{Api, Kind, Outcome, Params, node_path};
 use crate::catalogue::Catalogue;
+use crate::ha::{self, Outlook};
 use crate::vm::Vm;
 use crate::vm::dns::{self, HostDns};
 
@@ -54,7 +55,13 @@ struct Preconditions {
 #[serde(default, rename_all = "kebab-case")]
 struct Objections {
     unavailable_resources: Vec<String>,
-    blocking_ha_resources: Vec<serde::de::IgnoredAny>,
+    blocking_ha_resources: Vec<BlockingResource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BlockingResource {
+    sid: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,9 +121,13 @@ impl Circumstances {
         device.is_some_and(|device| device.live_migration.is_set())
     }
 
-    pub fn ha_obstacle(&self, vmid: u32, host: &str) -> Option<String> {
+    /// A rule of our own is none, since the VM is taken out of that first.
+    pub fn ha_obstacle(&self, vmid: u32, host: &str, outlook: &Outlook) -> Option<String> {
         let found = self.preconditions.get(&vmid)?;
-        if found.objections.get(host).is_some_and(|found| !found.blocking_ha_resources.is_empty()) {
+        let blocking =
+            found.objections.get(host).into_iter().flat_map(|o| &o.blocking_ha_resources);
+        let is_ours = |other| other != vmid && outlook.keeps_apart(vmid, other);
+        if !blocking.map(|resource| ha::vmid(&resource.sid)).all(|id| id.is_some_and(is_ours)) {
             return Some(format!("a rule of high availability keeps it off `{host}`"));
         }
         // That may be somebody else's, and is in no plan.

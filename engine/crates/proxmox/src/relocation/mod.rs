@@ -16,6 +16,7 @@ use self::circumstances::Circumstances;
 pub use self::volumes::Cargo;
 use crate::api::{Api, Outcome};
 use crate::catalogue::{Catalogue, Host};
+use crate::ha::Outlook;
 use crate::vm::{Vm, dns};
 
 /// What a survey found. The plan and the run ask the same one, so they agree.
@@ -23,6 +24,7 @@ pub struct Relocator {
     catalogue: Arc<Catalogue>,
     pools: BTreeMap<String, Pool>,
     circumstances: Circumstances,
+    pub ha: Outlook,
 }
 
 pub struct Relocation {
@@ -55,10 +57,11 @@ impl Relocator {
         catalogue: Arc<Catalogue>,
         pools: &[&Pool],
         vms: &[&Vm],
+        ha: Outlook,
     ) -> Outcome<Self> {
         let circumstances = Circumstances::read(api, &catalogue, vms).await?;
         let pools = pools.iter().map(|pool| (pool.name.clone(), (*pool).clone())).collect();
-        Ok(Self { catalogue, pools, circumstances })
+        Ok(Self { catalogue, pools, circumstances, ha })
     }
 
     /// What a new machine of the same pool would get on `host`.
@@ -77,7 +80,7 @@ impl Relocator {
         if by_ha && let Some((from, to)) = cargo.storages.first_key_value() {
             return Err(format!("high availability cannot take its disks from `{from}` to `{to}`"));
         }
-        if let Some(rule) = self.circumstances.ha_obstacle(vm.id, host) {
+        if let Some(rule) = self.circumstances.ha_obstacle(vm.id, host, &self.ha) {
             return Err(rule);
         }
         let not_live = device.or(cargo.not_live.clone()).or_else(|| self.unlike_cpus(vm, host));

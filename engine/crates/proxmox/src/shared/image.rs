@@ -9,6 +9,7 @@ use poolwright_model::Failure;
 use poolwright_model::failure::Doing;
 use poolwright_model::hardware::{Artefact, Location};
 use poolwright_model::mark::Owner;
+use poolwright_model::packing::Packing;
 use poolwright_model::provider::{Job, Report};
 use poolwright_model::units::Size;
 use reqwest::Method;
@@ -91,7 +92,7 @@ impl StorageFolder {
 
     async fn find(&self, api: &Api, owner: &Owner, artefact: &Artefact) -> Outcome<Option<Volume>> {
         let ours = self.ours(api, owner).await?;
-        Ok(ours.into_iter().find(|volume| checksum(owner, &volume.id) == Some(&artefact.sha256)))
+        Ok(ours.into_iter().find(|volume| checksum(owner, &volume.id) == Some(&artefact.checksum)))
     }
 
     /// The volume to make a machine from, once it is whole.
@@ -133,7 +134,7 @@ impl StorageFolder {
         let extension = if self.content == Content::Iso { "iso" } else { contents.format };
         let upload = Upload {
             content: self.content.name(),
-            name: &format!("{}{}.{extension}", prefix(owner), artefact.sha256),
+            name: &format!("{}{}.{extension}", prefix(owner), artefact.checksum),
             file: &file,
             sha256: &contents.sha256,
         };
@@ -218,8 +219,7 @@ async fn examine(file: PathBuf) -> Result<Contents, Failure> {
 /// The size of the disk in an image that lies here, unpacked. Only its header is read.
 pub fn local_disk_size(artefact: &Artefact) -> Option<Size> {
     let Location::Path(path) = &artefact.location else { return None };
-    let readable = path.is_file() && path.extension().is_none_or(|extension| extension != "xz");
-    Some(measure(readable.then_some(path)?).ok()?.1)
+    Some(measure(path.is_file().then_some(path)?).ok()?.1)
 }
 
 /// An image's format, and the size of the disk in it.
@@ -227,9 +227,16 @@ fn measure(path: &Path) -> std::io::Result<(&'static str, Size)> {
     let file = std::fs::File::open(path)?;
     let length = file.metadata()?.len();
     let mut header = Vec::new();
-    file.take(32).read_to_end(&mut header)?;
+    file.take(512).read_to_end(&mut header)?;
+    // Proxmox would take it for a raw disk, and no machine would boot.
+    let is_archive = header.starts_with(b"PK\x03\x04") || header.get(257..262) == Some(b"ustar");
+    if is_archive || Packing::of(&header).is_some() {
+        return Err(std::io::Error::other(
+            "it is an archive; use the qcow2, raw or ISO file in it",
+        ));
+    }
     let qcow2_size =
-        header.strip_prefix(b"QFI\xfb").and_then(|rest| rest.get(20..)?.try_into().ok());
+        header.strip_prefix(b"QFI\xfb").and_then(|rest| rest.get(20..28)?.try_into().ok());
     let qcow2_size = qcow2_size.map(u64::from_be_bytes);
     Ok(qcow2_size.map_or(("raw", Size(length)), |size| ("qcow2", Size(size))))
 }

@@ -1,22 +1,25 @@
-//! The requests behind a survey: a few for each host, and one for each VM that may be ours.
+//! The requests behind a survey: a few for each host, and one for each VM that matters.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use poolwright_model::cluster::{Cluster, Pool};
 use poolwright_model::hardware::{Hardware, ImageSource};
 use poolwright_model::mark::Owner;
 use poolwright_model::provider::{Scope, Sighting};
-use poolwright_model::state::MachineRecord;
+use poolwright_model::state::{MachineRecord, Phase};
 use poolwright_model::units::Size;
+use poolwright_model::wit::common::Inventory;
 use uuid::Uuid;
 
 use super::resources::names_image;
-use super::{Ids, Image, Seen, Snapshot, twins};
+use super::{Ids, Image, Seen, Snapshot, addresses, twins};
 use crate::api::wire::{Number, Power, Resource};
 use crate::api::{Api, Error, Kind, Outcome, Params};
 use crate::catalogue::Catalogue;
+use crate::devices::Mappings;
+use crate::ha::Outlook;
 use crate::machine::locate::{Location, Search};
 use crate::machine::notes;
 use crate::options::ProxmoxHardware;
@@ -24,15 +27,34 @@ use crate::relocation::Relocator;
 use crate::shared::image::{self, Content, StorageFolder};
 use crate::shared::pool;
 use crate::tags::TagRules;
-use crate::vm::Vm;
+use crate::vm::{Vm, pci};
 use crate::{Proxmox, vmids};
+
+/// The site as it is without a cluster.
+pub async fn inventory(proxmox: &Proxmox) -> Outcome<Inventory> {
+    let (api, mut catalogue) = (&proxmox.api, Catalogue::gather(proxmox, BTreeSet::new()).await?);
+    let mut mappings = Mappings::read(api, &proxmox.grants).await?;
+    let mut reads = Vec::new();
+    for (&id, guest) in catalogue.guests.iter().filter(|(_, g)| g.is_vm() && g.is_running()) {
+        if catalogue.is_online(&guest.node) && mappings.has_any_on(&guest.node) {
+            reads.push(Vm::read(api, &guest.node, id));
+        }
+    }
+    for read in join_all(reads).await {
+        match read {
+            Err(error) if error.kind == Kind::NoSuchVm => {}
+            vm => mappings.take_for(&vm?),
+        }
+    }
+    catalogue.mappings = Some(mappings);
+    Ok(catalogue.inventory(&BTreeSet::new()))
+}
 
 pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
     let (api, owner) = (&proxmox.api, scope.owner);
     let pools: Vec<&Pool> = scope.cluster.iter().flat_map(|c| c.pools.values()).collect();
-    let hardware = pools.iter().flat_map(|pool| pool.per_host.values().chain([&pool.hardware]));
-    let hardware: Vec<&Hardware> = hardware.collect();
-    let mut catalogue = Catalogue::gather(api, &proxmox.grants, template_names(&hardware)).await?;
+    let hardware: Vec<&Hardware> = pools.iter().flat_map(|pool| pool.every_hardware()).collect();
+    let mut catalogue = Catalogue::gather(proxmox, template_names(&hardware)).await?;
     let (tag_rules, images, resource_pools, ids) = futures::try_join!(
         TagRules::read(api, &catalogue),
         read_images(api, &catalogue, owner, uses_files(scope, &pools)),
@@ -40,8 +62,10 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         read_ids(proxmox, &catalogue, scope, &pools),
     )?;
 
-    // Recovery has only marks to go by, and an ISO may be in any VM's drive.
-    let everything = (scope.cluster.is_none() && scope.records.is_empty())
+    // A lost machine may have any name, and any VM may have an address or an ISO.
+    let everything = scope.records.is_empty()
+        || pools.iter().any(|pool| pool.naming.is_some())
+        || may_need_addresses(scope)
         || scope.cluster.is_some_and(|cluster| has_spare_iso(&images, owner, cluster));
     let mut vms = read_vms(api, &catalogue, scope, everything, &BTreeMap::new()).await?;
     let searches: Vec<_> =
@@ -56,17 +80,35 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         let seen = Seen { sighting, has_twin: false, is_abandoned, machine, footprint };
         sightings.insert(seen.machine.instance, seen);
     }
-    rule_out_twins(api, &catalogue, scope, &mut vms, &mut sightings).await?;
+    let at_risk = rule_out_twins(api, &catalogue, scope, &mut vms, &mut sightings).await?;
     let is_ours = |vm: &&Vm| vm.stamp.as_ref().is_some_and(|stamp| stamp.mark.owner == *owner);
+    let has_devices = hardware.iter().any(|hardware| hardware.proxmox().pci.is_some())
+        || vms.values().filter(is_ours).chain(&catalogue.templates).any(pci::has_or_had_any);
+    if has_devices {
+        vms.extend(read_vms(api, &catalogue, scope, true, &vms).await?);
+        let mut mappings = Mappings::read(api, &proxmox.grants).await?;
+        let runs = |vm: &Vm| catalogue.guests.get(&vm.id).is_some_and(Resource::is_running);
+        vms.values().filter(|vm| is_ours(vm) || runs(vm)).for_each(|vm| mappings.take_for(vm));
+        catalogue.mappings = Some(mappings);
+    }
+    let foreign_addresses = match everything || at_risk {
+        true => addresses::foreign(api, &catalogue, owner, &vms).await?,
+        false => Vec::new(),
+    };
+    let leases = addresses::changed_leases(api, scope, &vms, &sightings).await;
     let ours: Vec<&Vm> = vms.values().filter(is_ours).collect();
     proxmox.rivals.note_survey(owner, !ours.is_empty()).await;
     catalogue.tag_rules = tag_rules;
     catalogue.read_offers(api, &hardware, &ours).await?;
     let image_sizes = read_image_sizes(api, owner, &images, &hardware).await;
+    let inventory = catalogue.inventory(&ours.iter().map(|vm| vm.id).collect());
+    let ha = Outlook::read(api, &catalogue, &inventory, scope, &ours).await?;
     let catalogue = Arc::new(catalogue);
     Ok(Snapshot {
-        relocator: Arc::new(Relocator::read(api, catalogue.clone(), &pools, &ours).await?),
-        inventory: catalogue.inventory(&ours.iter().map(|vm| vm.id).collect()),
+        relocator: Arc::new(Relocator::read(api, catalogue.clone(), &pools, &ours, ha).await?),
+        inventory,
+        foreign_addresses,
+        leases,
         catalogue,
         owner: owner.clone(),
         pool_paths: pools.iter().map(|pool| (pool.name.clone(), pool.path.clone())).collect(),
@@ -77,6 +119,27 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         image_sizes,
         ids,
     })
+}
+
+/// Whether a run could give out an address that the cluster does not have yet.
+fn may_need_addresses(scope: &Scope<'_>) -> bool {
+    let Some(cluster) = scope.cluster else { return false };
+    let mut settled = BTreeMap::<&str, u32>::new();
+    for MachineRecord { machine, life, .. } in scope.records.values() {
+        let is_settled = cluster.pools.get(&machine.pool).is_some_and(|pool| {
+            life.phase() > Phase::Creating
+                && !pool.retired.contains(&machine.ordinal)
+                && pool.hardware_on(&machine.host).nics == machine.hardware.nics
+        });
+        *settled.entry(&machine.pool).or_default() += u32::from(is_settled);
+    }
+    let control_planes = scope.records.values().filter(|record| record.machine.is_control_plane());
+    // Only a cluster with one control plane can be given an endpoint.
+    (cluster.endpoint.is_some() && control_planes.count() == 1)
+        || cluster
+            .pools
+            .values()
+            .any(|pool| pool.size + pool.max_surge > settled.get(&*pool.name).copied().unwrap_or(0))
 }
 
 /// The abandoned ones, then those in use.
@@ -148,19 +211,19 @@ async fn read_image_sizes(
     let mut sizes = BTreeMap::new();
     for hardware in hardware {
         let ImageSource::Disk(artefact) = &hardware.image.source else { continue };
-        if sizes.contains_key(&artefact.sha256) {
+        if sizes.contains_key(&artefact.checksum) {
             continue;
         }
         let uploaded = images.iter().find(|image| {
             image.folder.content == Content::Disk
-                && image::checksum(owner, &image.volume.id) == Some(&artefact.sha256)
+                && image::checksum(owner, &image.volume.id) == Some(&artefact.checksum)
         });
         let size = match uploaded {
             // One that is still being copied may not be readable.
             Some(image) => image.folder.disk_size(api, &image.volume.id).await.ok(),
             None => image::local_disk_size(artefact),
         };
-        sizes.extend(size.map(|size| (artefact.sha256.clone(), size)));
+        sizes.extend(size.map(|size| (artefact.checksum.clone(), size)));
     }
     sizes
 }
@@ -235,13 +298,14 @@ pub(super) async fn read_vms(
 }
 
 /// A machine that seems gone or off is unknown while another VM may be standing in for it.
+/// Returns whether there is such a machine, for which every VM has then been read.
 async fn rule_out_twins(
     api: &Api,
     catalogue: &Catalogue,
     scope: &Scope<'_>,
     vms: &mut BTreeMap<u32, Vm>,
     sightings: &mut BTreeMap<Uuid, Seen>,
-) -> Outcome<()> {
+) -> Outcome<bool> {
     let (mut at_risk, mut accounted_for) = (Vec::new(), HashSet::new());
     for record in scope.records.values() {
         let Some(Seen { sighting, .. }) = sightings.get(&record.machine.instance) else { continue };
@@ -253,7 +317,7 @@ async fn rule_out_twins(
         }
     }
     if at_risk.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     // A restored VM can have any name.
     let rest = read_vms(api, catalogue, scope, true, vms).await?;
@@ -268,7 +332,7 @@ async fn rule_out_twins(
             (seen.sighting, seen.has_twin) = (Sighting::Unknown { reason }, true);
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 async fn sight(

@@ -1,5 +1,6 @@
 //! The site at one moment, as the planner asks about it.
 
+mod addresses;
 mod assign;
 mod capacity;
 mod dead_hosts;
@@ -13,22 +14,23 @@ mod warnings;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use poolwright_model::Problem;
 use poolwright_model::cluster::Pool;
 use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::{Mark, Owner};
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::{
-    Dimensions, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted, Work,
+    Dimensions, ForeignAddress, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted, Work,
 };
 use poolwright_model::state::{Footprint, MachineRecord};
 use poolwright_model::units::Size;
 use poolwright_model::wit::common::Inventory;
+use poolwright_model::wit::devices::Devices;
 use poolwright_model::wit::placing::Candidate;
+use poolwright_model::{Labels, Problem};
 use uuid::Uuid;
 
-pub use self::gather::take;
+pub use self::gather::{inventory, take};
 pub use self::rivals::Rivals;
 use crate::catalogue::{Catalogue, Host};
 use crate::machine::notes;
@@ -40,6 +42,7 @@ use crate::vm::drift::{Drift, Goal};
 use crate::vm::mark::Stamp;
 use crate::vm::{Vm, disks};
 use crate::vmids::ClaimedIds;
+use crate::{devices, nodes};
 
 pub struct Snapshot {
     pub catalogue: Arc<Catalogue>,
@@ -50,6 +53,10 @@ pub struct Snapshot {
     vms: BTreeMap<u32, Vm>,
     /// By instance.
     sightings: BTreeMap<Uuid, Seen>,
+    /// Read only for a cluster that may need further addresses.
+    foreign_addresses: Vec<ForeignAddress>,
+    /// The footprints of the instances that DHCP has given other addresses.
+    leases: BTreeMap<Uuid, Footprint>,
     resource_pools: Vec<ResourcePool>,
     images: Vec<Image>,
     /// The size of the disk in each image that could be measured, by checksum.
@@ -104,8 +111,15 @@ impl Snapshot {
     /// How a machine that has been set up differs from what is `wanted`.
     fn drift(&self, wanted: &Machine) -> Option<(&Vm, Result<Drift, Problem>)> {
         let (vm, footprint) = self.finished(wanted)?;
-        let tag_rules = &self.catalogue.tag_rules;
-        Some((vm, Drift::of(vm, Goal { machine: wanted, born_with: &footprint.nics, tag_rules })))
+        let (born_with, tag_rules) = (&footprint.nics, &self.catalogue.tag_rules);
+        let own_tags = &self.own_tags(wanted);
+        Some((vm, Drift::of(vm, Goal { machine: wanted, born_with, own_tags, tag_rules })))
+    }
+
+    fn own_tags(&self, machine: &Machine) -> Vec<String> {
+        let seen = self.sightings.get(&machine.instance);
+        seen.map(|seen| notes::own_tags(&seen.footprint, &seen.machine.hardware.tags))
+            .unwrap_or_default()
     }
 
     fn relocation(&self, machine: &Machine, host: &str) -> Result<(&Vm, Relocation), String> {
@@ -161,7 +175,12 @@ fn about(machine: &Machine, problem: Problem) -> Problem {
 
 impl Survey for Snapshot {
     fn keep_birth_options(&self, made: &Hardware, wanted: &mut Hardware) {
-        wanted.edit_proxmox(|options| options.clone = made.proxmox().clone);
+        let made = made.proxmox();
+        wanted.edit_proxmox(|options| {
+            options.clone = made.clone;
+            options.vendor_snippet.clone_from(&made.vendor_snippet);
+            options.console_password_secret.clone_from(&made.console_password_secret);
+        });
     }
 
     fn inventory(&self) -> &Inventory {
@@ -184,6 +203,30 @@ impl Survey for Snapshot {
             (placed, hidden) => placed.err().into_iter().flatten().chain(hidden),
         };
         Err(problems.map(|problem| within(&pool.path, problem)).collect())
+    }
+
+    fn devices(&self, pool: &Pool, host: &str) -> Devices {
+        let placed = self
+            .catalogue
+            .mappings
+            .as_ref()
+            .map(|_| self.catalogue.place(pool.hardware_on(host), host));
+        placed
+            .and_then(Result::ok)
+            .map(|placed| devices::demand(&placed.devices))
+            .unwrap_or_default()
+    }
+
+    fn node_labels(&self, hardware: &Hardware, host: &str) -> Labels {
+        nodes::labels(hardware, host)
+    }
+
+    fn foreign_addresses(&self) -> &[ForeignAddress] {
+        &self.foreign_addresses
+    }
+
+    fn readdressed(&self, record: &MachineRecord) -> Option<Footprint> {
+        self.leases.get(&record.machine.instance).cloned()
     }
 
     fn dimensions(&self, Machine { hardware, .. }: &Machine) -> Dimensions {
@@ -230,11 +273,13 @@ impl Survey for Snapshot {
         record: &MachineRecord,
         wanted: &Machine,
     ) -> Result<Vec<Difference>, Problem> {
-        let Some((vm, footprint)) = self.finished(&record.machine) else { return Ok(Vec::new()) };
-        let (machine, tag_rules) =
-            (&on_own_networks(&record.machine, wanted), &self.catalogue.tag_rules);
-        let mut drift = Drift::of(vm, Goal { machine, born_with: &footprint.nics, tag_rules })
-            .map_err(|problem| self.placed(wanted, about(wanted, problem)))?;
+        let Some((vm, drift)) = self.drift(&on_own_networks(&record.machine, wanted)) else {
+            return Ok(Vec::new());
+        };
+        let mut drift = drift.map_err(|problem| self.placed(wanted, about(wanted, problem)))?;
+        let is_managed = self.catalogue.is_ha_managed(vm.id);
+        drift.differences.extend(self.relocator.ha.differences(vm.id, is_managed, wanted));
+        let footprint = &self.sightings[&wanted.instance].footprint;
         let recorded = notes::ancestry(&record.machine.hardware);
         for ((field, recorded), (_, to)) in recorded.iter().zip(notes::ancestry(&wanted.hardware)) {
             drift.outdated(*field, footprint.notes.get(*field).unwrap_or(recorded), to);

@@ -18,8 +18,9 @@ use crate::privileges::{self, MissingPrivileges};
 use crate::shared::Change;
 use crate::shared::image::{self, Content};
 use crate::tags::{self, Verdict};
-use crate::vm::drift::discovers;
-use crate::vm::{Vm, disks, first_boot, split_key};
+use crate::vm::settings::discovers;
+use crate::vm::{Vm, disks, firmware, first_boot, pci, split_key};
+use crate::{devices, ha};
 
 #[derive(Default)]
 pub struct Found {
@@ -60,6 +61,12 @@ pub fn check(snapshot: &Snapshot, work: &Work<'_>) -> Found {
         work.replace.iter().map(|machine| machine.name.as_str()).collect();
     for old in snapshot.recorded().filter(|old| replaced.contains(old.name.as_str())) {
         check.deletion(old);
+    }
+    let touched = work.create.iter().chain(&work.replace).chain(&work.update).chain(&work.delete);
+    for machine in touched.chain(work.migrate.iter().map(|(machine, _)| machine)) {
+        if snapshot.relocator.ha.concerns(machine) {
+            ha::PRIVILEGES.iter().for_each(|privilege| check.need(machine, "/".into(), privilege));
+        }
     }
     for change in work.resources.iter().filter_map(|change| Change::of(change).ok()) {
         check.resource(&change);
@@ -208,7 +215,7 @@ impl Check<'_> {
             }
             Origin::File { artefact, content, .. } => {
                 self.new_tags(machine, &[]);
-                if let Some(&size) = self.snapshot.image_sizes.get(&artefact.sha256)
+                if let Some(&size) = self.snapshot.image_sizes.get(&artefact.checksum)
                     && content == Content::Disk
                     && disks::is_larger(size, hardware.root.size)
                 {
@@ -224,8 +231,19 @@ impl Check<'_> {
         let Some((vm, Ok(drift))) = self.snapshot.drift(machine) else { return };
         let Ok(host) = self.catalogue.host(&vm.host) else { return };
         let hardware = &machine.hardware;
-        if let Err(problem) = host.check_cores(hardware) {
-            self.report(machine, problem);
+        let devices = drift.pci.as_deref().unwrap_or_default();
+        let checks = [
+            host.check_cores(hardware),
+            self.catalogue.check_options(host, hardware),
+            self.catalogue.check_pci(&vm.host, devices, firmware::has_q35(vm)),
+        ];
+        checks
+            .into_iter()
+            .filter_map(Result::err)
+            .for_each(|problem| self.report(machine, problem));
+        // Taking a device out needs the right to use it too.
+        for device in drift.pci.iter().flat_map(|_| pci::mapped(vm)) {
+            self.need(machine, devices::acl_path(&device.mapping), "Mapping.Use");
         }
         if drift.tags.is_some() {
             self.need_on_vm(machine, vm.id, privileges::to_set("tags"));
@@ -255,7 +273,7 @@ impl Check<'_> {
                 Err(problem) => self.report(machine, problem),
             }
         }
-        if !drift.new_disks.is_empty() {
+        if !drift.new_disks.is_empty() || !drift.original.is_empty() {
             self.need_on_vm(machine, vm.id, privileges::to_set("description"));
         }
         let power = self.catalogue.guests.get(&vm.id).map_or(Power::On, |guest| guest.power());

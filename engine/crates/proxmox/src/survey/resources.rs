@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use poolwright_model::cluster::Cluster;
-use poolwright_model::hardware::{Artefact, ImageSource, Location};
+use poolwright_model::hardware::{Artefact, ImageSource};
 use poolwright_model::provider::{ResourceChange, Wanted};
 use poolwright_model::units::Size;
 use uuid::Uuid;
@@ -61,7 +61,7 @@ fn withheld(snapshot: &Snapshot, change: &ResourceChange) -> Option<String> {
 
 pub fn names_image(cluster: &Cluster, sha256: &str) -> bool {
     cluster.pools.values().any(|pool| match &pool.hardware.image.source {
-        ImageSource::Disk(artefact) | ImageSource::Iso(artefact) => artefact.sha256 == sha256,
+        ImageSource::Disk(artefact) | ImageSource::Iso(artefact) => artefact.checksum == sha256,
         ImageSource::Template(_) => false,
     })
 }
@@ -129,7 +129,7 @@ impl Snapshot {
     fn uploaded(&self, place: &str, artefact: &Artefact) -> Option<&Image> {
         self.images.iter().find(|image| {
             image.place == place
-                && image::checksum(&self.owner, &image.volume.id) == Some(&artefact.sha256)
+                && image::checksum(&self.owner, &image.volume.id) == Some(&artefact.checksum)
         })
     }
 }
@@ -147,24 +147,18 @@ fn missing_images(snapshot: &Snapshot, wanted: &Wanted<'_>) -> Vec<ResourceChang
         if snapshot.uploaded(&place, artefact).is_none() {
             let folder =
                 StorageFolder { host: host.clone(), storage: storage.storage.clone(), content };
-            let resource = image_resource(&place, &folder, &artefact.sha256);
+            let resource = image_resource(&place, &folder, &artefact.checksum);
             let (_, _, smallest) =
                 missing.entry(resource).or_insert((folder, artefact, hardware.root.size));
             *smallest = hardware.root.size.min(*smallest);
         }
     }
     let changes = missing.into_iter().map(|(resource, (folder, artefact, smallest_disk))| {
-        let reason = format!("machines are made from {}", short_name(&artefact.location));
+        let reason = format!("machines are made from {}", artefact.location.file_name());
         let change = Change::UploadImage { folder, artefact: artefact.clone(), smallest_disk };
         change.planned(resource, &reason, Vec::new())
     });
     changes.collect()
-}
-
-fn short_name(location: &Location) -> String {
-    let location = location.to_string();
-    let path = location.split(['?', '#']).next().unwrap_or_default();
-    path.rsplit('/').next().unwrap_or_default().to_owned()
 }
 
 fn spare_images(

@@ -31,10 +31,9 @@ impl Rivals {
         if !unchecked.contains(&owner.cluster_id) {
             return Ok(());
         }
-        let (api, regions, records) = (&proxmox.api, &BTreeSet::new(), &BTreeMap::new());
-        let catalogue = Catalogue::gather(api, &proxmox.grants, BTreeSet::new()).await?;
-        let scope = Scope { owner, cluster: None, regions, records, abandoned: &[] };
-        let vms = read_vms(api, &catalogue, &scope, false, &BTreeMap::new()).await?;
+        let (catalogue, scope) =
+            (Catalogue::gather(proxmox, BTreeSet::new()).await?, Scope::bare(owner));
+        let vms = read_vms(&proxmox.api, &catalogue, &scope, true, &BTreeMap::new()).await?;
         let is_rival = |other: &Owner| {
             (&other.tenant, &other.cluster) == (&owner.tenant, &owner.cluster) && other != owner
         };

@@ -8,6 +8,7 @@ use poolwright_model::units::Size;
 
 use super::drift::Drift;
 use super::property::Properties;
+use super::settings::from_template;
 use super::{Drive, Vm, split_key};
 
 /// Storages round a volume up, LVM by the most.
@@ -34,6 +35,13 @@ pub fn is_larger(actual: Size, wanted: Size) -> bool {
 pub fn allocation(disk: &Disk, storage: &str) -> Properties {
     let gibibytes = mebibytes(disk.size) as f64 / 1024.0;
     with_options(Properties::of(format!("{storage}:{gibibytes}")), disk.bus.name(), disk)
+}
+
+/// Those that we manage.
+pub fn options_of_bus(bus: &str) -> impl Iterator<Item = &'static str> {
+    let iothread = (bus != Bus::Sata.name()).then_some("iothread");
+    let ssd = (bus != Bus::Virtio.name()).then_some("ssd");
+    ["backup", "cache", "discard"].into_iter().chain(iothread).chain(ssd)
 }
 
 /// Sets the options that we manage, and keeps the others. Defaults are left out, and so are the
@@ -75,7 +83,10 @@ pub fn compare(drift: &mut Drift, vm: &Vm, machine: &Machine) -> Result<(), Prob
     let listed = vm.stamp.as_ref().map_or(&[][..], |stamp| &stamp.disks);
     let root = listed.first().and_then(|key| vm.drive(key));
     match &root {
-        Some(drive) => compare_disk(drift, "disk", "/disk", drive, &hardware.root)?,
+        Some(drive) => {
+            let inherited = |option: &str| from_template(vm, hardware, &format!("disk.{option}"));
+            compare_disk(drift, ("disk", "/disk"), drive, &hardware.root, &inherited)?;
+        }
         None => drift.outdated("disk", "missing", hardware.root.size),
     }
 
@@ -88,9 +99,11 @@ pub fn compare(drift: &mut Drift, vm: &Vm, machine: &Machine) -> Result<(), Prob
         let in_slot = |drive: &Drive| split_key(&drive.key).is_some_and(|(_, n)| n == disk.slot);
         let on_other_bus = leftover.iter().position(in_slot).filter(|_| !is_listed);
         match (on_other_bus, vm.drive(key)) {
-            (Some(at), _) => compare_disk(drift, &field, &path, &leftover.remove(at), disk)?,
+            (Some(at), _) => {
+                compare_disk(drift, (&field, &path), &leftover.remove(at), disk, &|_| None)?;
+            }
             (None, Some(drive)) if is_listed && drive.belongs_to(vm.id) => {
-                compare_disk(drift, &field, &path, &drive, disk)?;
+                compare_disk(drift, (&field, &path), &drive, disk, &|_| None)?;
             }
             (None, Some(drive)) => {
                 let message = format!(
@@ -126,12 +139,13 @@ fn add(drift: &mut Drift, vm: &Vm, field: &str, disk: &Disk, storage: &str) {
     *drift.storages.entry(storage.to_owned()).or_default() += disk.size.0;
 }
 
-fn compare_disk(
+/// `inherited` gives the options that outrank the disk's.
+fn compare_disk<'a>(
     drift: &mut Drift,
-    field: &str,
-    path: &str,
+    (field, path): (&str, &str),
     drive: &Drive,
     disk: &Disk,
+    inherited: &dyn Fn(&str) -> Option<&'a str>,
 ) -> Result<(), Problem> {
     let size = drive.size();
     if is_larger(size, disk.size) {
@@ -154,7 +168,10 @@ fn compare_disk(
     let bus = split_key(&drive.key).map_or("", |(bus, _)| bus);
     drift.outdated(format!("{field}.bus"), bus, disk.bus.name());
 
-    let wanted = with_options(drive.properties.clone(), bus, disk);
+    let mut wanted = with_options(drive.properties.clone(), bus, disk);
+    for option in options_of_bus(bus).filter(|option| inherited(option).is_some()) {
+        wanted.set(option, inherited(option));
+    }
     for ((name, from), (_, to)) in options(&drive.properties).into_iter().zip(options(&wanted)) {
         if drift.note(format!("{field}.{name}"), from, to, Impact::Reboot) {
             drift.edit.set(&drive.key, &wanted);

@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use poolwright_model::Problem;
-use poolwright_model::hardware::{Addressing, Hardware, NicSpec};
 use poolwright_model::machine::{Machine, Nic};
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::units::Size;
+use poolwright_model::{Labels, Problem};
 
-use super::property::{Properties, is_true};
-use super::{Edit, Vm, disks, first_boot, split_key};
-use crate::options::ProxmoxHardware;
-use crate::tags::{self, TagRules};
+use super::{Edit, Vm, disks, firmware, nics, pci, settings, split_key};
+use crate::options::{PciDevice, ProxmoxHardware};
+use crate::tags::TagRules;
 
 /// What a VM is compared with.
 #[derive(Clone, Copy)]
 pub struct Goal<'a> {
     pub machine: &'a Machine,
-    /// The MACs that the VM was made with.
+    /// The MACs that the VM was made with. None until it has been set up.
     pub born_with: &'a [Nic],
+    /// The tags that the cluster file has given it.
+    pub own_tags: &'a [String],
     pub tag_rules: &'a TagRules,
 }
 
@@ -28,6 +28,10 @@ pub struct Drift {
     pub edit: Edit,
     /// The tags to write. They go in a call of their own, which Proxmox may refuse.
     pub tags: Option<Vec<String>>,
+    /// What `edit` is the first to change, for the mark.
+    pub original: Labels,
+    /// Its mapped devices, if `edit` changes them.
+    pub pci: Option<Vec<PciDevice>>,
     /// The disks that `edit` adds.
     pub new_disks: Vec<String>,
     /// Disks to grow, each to an absolute size, so that a repeat changes nothing.
@@ -41,14 +45,12 @@ pub struct Drift {
 impl Drift {
     /// Compares only the values in force.
     pub(super) fn in_force(vm: &Vm, goal: Goal<'_>) -> Result<Self, Problem> {
-        let Goal { machine: wanted, born_with, tag_rules } = goal;
-        let mut drift = Self::default();
-        drift.compare_options(vm, wanted, tag_rules);
-        drift.compare_compute(vm, &wanted.hardware);
+        let (wanted, mut drift) = (goal.machine, Self::default());
+        settings::compare(&mut drift, vm, goal);
+        firmware::compare(&mut drift, vm, &wanted.hardware);
+        pci::compare(&mut drift, vm, &wanted.hardware);
         disks::compare(&mut drift, vm, wanted)?;
-        for (index, spec) in wanted.hardware.nics.iter().enumerate() {
-            drift.compare_nic(vm, index, spec, born_with.get(index));
-        }
+        nics::compare(&mut drift, vm, goal);
         if let Some(drive) = vm.cloud_init_drive()
             && let Some(storage) = &wanted.hardware.proxmox().cloud_init_storage
         {
@@ -61,9 +63,10 @@ impl Drift {
         Ok(drift)
     }
 
-    /// Proxmox would replug a running VM's NIC at once, so that part waits until the VM is off.
+    /// Proxmox would replug a running VM's NIC at once, and keep the volume of a TPM that is taken
+    /// back. So those wait until the VM is off.
     pub fn edit_while_running(mut self) -> Edit {
-        self.edit.set.retain(|key, _| !matches!(split_key(key), Some(("net", _))));
+        self.edit.set.retain(|key, _| !matches!(split_key(key), Some(("net" | "tpmstate", _))));
         self.edit
     }
 
@@ -86,101 +89,23 @@ impl Drift {
         self.note(field, from, to, Impact::NewMachinesOnly);
     }
 
-    fn compare_options(&mut self, vm: &Vm, wanted: &Machine, tag_rules: &TagRules) {
-        let hardware = &wanted.hardware;
-        if self.note("name", vm.get("name").unwrap_or("none"), &wanted.name, Impact::Live) {
-            self.edit.set("name", &wanted.name);
+    /// Compares a setting that is left alone until the cluster file states it. Once the file leaves
+    /// it out again, it goes back to what it was. Returns its new value, if it has to change.
+    pub(super) fn manage(
+        &mut self,
+        vm: &Vm,
+        field: &str,
+        live: &str,
+        stated: Option<impl ToString>,
+        impact: impl FnOnce(&str) -> Impact,
+    ) -> Option<String> {
+        let original = vm.original(field);
+        let wanted = stated.map(|value| value.to_string()).or(original.map(str::to_owned))?;
+        let impact = impact(&wanted);
+        if !self.note(field, live, &wanted, impact) || impact == Impact::NewMachinesOnly {
+            return None;
         }
-
-        let live = vm.tags();
-        let tags = tag_rules.reconcile(&live, &hardware.tags);
-        if self.note("tags", tags::shown(&live), tags::shown(&tags), Impact::Live) {
-            self.tags = Some(tags);
-        }
-
-        let on_boot = hardware.proxmox().start_on_boot;
-        if self.note("proxmox.start-on-boot", vm.flag("onboot"), on_boot, Impact::Live) {
-            self.edit.set("onboot", u8::from(on_boot));
-        }
-
-        let mut agent = vm.properties("agent", "enabled");
-        let (live, enabled) = (agent.main.as_deref().is_some_and(is_true), has_agent(hardware));
-        if self.note("proxmox.agent", live, enabled, Impact::Reboot) {
-            agent.main = Some(u8::from(enabled).to_string());
-            self.edit.set("agent", agent);
-        }
+        self.original.extend(original.is_none().then(|| (field.to_owned(), live.to_owned())));
+        Some(wanted)
     }
-
-    fn compare_compute(&mut self, vm: &Vm, hardware: &Hardware) {
-        for (key, wanted) in [("cores", hardware.cores), ("sockets", hardware.sockets)] {
-            if self.note(key, vm.get(key).unwrap_or("1"), wanted, Impact::Reboot) {
-                self.edit.set(key, wanted);
-                self.edit.ensure(vm, "vcpus", None);
-            }
-        }
-
-        let wanted = disks::mebibytes(hardware.memory);
-        let live = vm.properties("memory", "current").main.and_then(|mib| mib.parse().ok());
-        if self.note("memory", Size::mib(live.unwrap_or(512)), Size::mib(wanted), Impact::Reboot) {
-            self.edit.set("memory", wanted);
-            let balloon = vm.get("balloon").and_then(|mib| mib.parse::<u64>().ok());
-            if balloon.is_some_and(|balloon| balloon > wanted) {
-                self.edit.set("balloon", wanted);
-            }
-        }
-
-        let (mut cpu, wanted) = (vm.properties("cpu", "cputype"), &hardware.proxmox().cpu_type);
-        if self.note("proxmox.cpu-type", vm.cpu_type(), wanted, Impact::Reboot) {
-            cpu.main = Some(wanted.clone());
-            self.edit.set("cpu", cpu);
-        }
-    }
-
-    fn compare_nic(&mut self, vm: &Vm, index: usize, spec: &NicSpec, born_with: Option<&Nic>) {
-        let (key, network) = (format!("net{index}"), format!("networks.{}", spec.name));
-        let mac = born_with.and_then(|nic| nic.mac);
-        if vm.get(&key).is_none() {
-            // Only one that was removed comes back: first boot gave a new one no address.
-            if mac.is_some() {
-                self.note(network, "no NIC", "a NIC", Impact::Reboot);
-                self.edit.set(&key, connected(first_boot::virtio_nic(mac), spec));
-            }
-            return;
-        }
-
-        let live = vm.properties(&key, "model");
-        let mut wanted = connected(live.clone(), spec);
-        let mut differs = false;
-        for (field, option) in [("bridge", "bridge"), ("vlan", "tag"), ("mtu", "mtu")] {
-            let [from, to] = [&live, &wanted].map(|nic| nic.get(option).unwrap_or("none"));
-            differs |= self.note(format!("{network}.{field}"), from, to, Impact::Reboot);
-        }
-        if let Some((from, to)) = vm.mac(index).zip(mac)
-            && self.note("macs", from, to, Impact::Reboot)
-        {
-            let model = live.iter().find(|(_, value)| value.parse() == Ok(from));
-            wanted.set(model.map_or("virtio", |(model, _)| model), Some(to));
-            differs = true;
-        }
-        if differs {
-            self.edit.set(&key, wanted);
-        }
-    }
-}
-
-/// The guest agent is declared only where it is needed, because Proxmox waits for one that is not
-/// there.
-pub fn has_agent(hardware: &Hardware) -> bool {
-    hardware.proxmox().agent || discovers(hardware)
-}
-
-pub fn discovers(hardware: &Hardware) -> bool {
-    hardware.nics.iter().any(|nic| nic.addressing == Addressing::Discovered)
-}
-
-pub fn connected(mut nic: Properties, spec: &NicSpec) -> Properties {
-    nic.set("bridge", spec.network.bridge.as_ref());
-    nic.set("tag", spec.network.vlan);
-    nic.set("mtu", spec.network.mtu);
-    nic
 }

@@ -1,5 +1,6 @@
-//! Ownership marks, as one line of a VM's description or a pool's comment.
+//! Ownership marks, as one line of a VM's description or of a comment.
 
+use poolwright_model::Labels;
 use poolwright_model::mark::{Mark, Owner};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ pub struct Stamp {
     /// Further disks that came with the template.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited: Vec<String>,
+    /// What settings are while the cluster file leaves them out, by that file's keys: the template's
+    /// values, and those that the VM had before the file first changed them.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub original: Labels,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub used: bool,
 }
@@ -61,10 +66,10 @@ pub fn pool_owner(comment: &str) -> Option<Owner> {
     parse(comment)
 }
 
-fn line(mark: &impl Serialize) -> String {
+pub fn line(mark: &impl Serialize) -> String {
     format!("{PREFIX}{}", serde_json::to_string(mark).expect("a mark is plain data"))
 }
 
-fn parse<T: DeserializeOwned>(line: &str) -> Option<T> {
+pub fn parse<T: DeserializeOwned>(line: &str) -> Option<T> {
     serde_json::from_str(line.trim().strip_prefix(PREFIX)?).ok()
 }

@@ -3,15 +3,18 @@
 pub mod disks;
 pub mod dns;
 pub mod drift;
+pub mod firmware;
 pub mod first_boot;
+pub mod inherited;
 pub mod mark;
+pub mod nics;
+pub mod pci;
 mod pending;
 pub mod property;
+pub mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
-use ipnet::IpNet;
 use poolwright_model::Problem;
 use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Nic;
@@ -54,6 +57,8 @@ pub struct Edit {
     pub set: BTreeMap<String, String>,
     pub remove: BTreeSet<String>,
     pub revert: BTreeSet<String>,
+    /// The volumes of removed drives are erased, and not only detached.
+    pub erases: bool,
 }
 
 impl Edit {
@@ -94,6 +99,7 @@ impl Edit {
         let list =
             |keys: BTreeSet<String>| (!keys.is_empty()).then(|| Vec::from_iter(keys).join(","));
         Params(self.set)
+            .with_some("force", (self.erases && !self.remove.is_empty()).then_some(1))
             .with_some("delete", list(self.remove))
             .with_some("revert", list(self.revert))
     }
@@ -156,6 +162,21 @@ impl Vm {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.settings.get(key).map(String::as_str)
+    }
+
+    /// What the cluster file's `field` is while the file leaves it out.
+    pub fn original(&self, field: &str) -> Option<&str> {
+        self.stamp.as_ref()?.original.get(field).map(String::as_str)
+    }
+
+    pub fn without(&self, key: &str) -> Self {
+        let mut vm = self.clone();
+        vm.settings.remove(key);
+        vm
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.properties("agent", "enabled").main.as_deref().is_some_and(is_true)
     }
 
     pub fn flag(&self, key: &str) -> bool {
@@ -278,14 +299,17 @@ impl Vm {
         nic.iter().find_map(|(_, value)| value.parse().ok())
     }
 
-    /// Each NIC's MAC, and the address that cloud-init gives it.
+    /// Each NIC's MAC, and the addresses that cloud-init gives it.
     pub fn nics(&self) -> Vec<Nic> {
-        let address = |index: usize| -> Option<IpAddr> {
+        let nic = |index: usize| {
             let config = self.properties(&format!("ipconfig{index}"), "");
-            let fixed = |key| config.get(key)?.parse::<IpNet>().ok();
-            fixed("ip").or_else(|| fixed("ip6")).map(|net| net.addr())
+            let (first, ipv6) = match config.get("ip") {
+                Some(_) => ("ip", config.address("ip6")),
+                None => ("ip6", None),
+            };
+            Some(Nic { mac: Some(self.mac(index)?), address: config.address(first), ipv6 })
         };
-        (0..).map_while(|n| Some(Nic { mac: Some(self.mac(n)?), address: address(n) })).collect()
+        (0..).map_while(nic).collect()
     }
 
     /// Someone else's work, during which Proxmox refuses to stop or delete the VM.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
+use ipnet::IpNet;
 use poolwright_model::units::Size;
 
 /// Equal whatever the order of the options.
@@ -46,6 +48,11 @@ impl Properties {
 
     pub fn flag(&self, key: &str) -> Option<bool> {
         self.get(key).map(is_true)
+    }
+
+    /// None for a value such as `dhcp`.
+    pub fn address(&self, key: &str) -> Option<IpAddr> {
+        Some(self.get(key)?.parse::<IpNet>().ok()?.addr())
     }
 
     /// None removes it.

@@ -47,7 +47,7 @@ async fn a_server_is_trusted_by_its_fingerprint_or_its_authority_and_no_other() 
     let authority = |sim: &Sim| Trust::Authority(sim.certificate_pem().into());
     let presented = presented_certificate(&sim.site().endpoint).await.unwrap();
     assert_eq!(
-        (Trust::Fingerprint(presented.fingerprint), presented.trusted),
+        (Trust::Fingerprint(vec![presented.fingerprint]), presented.trusted),
         (sim.site().trust, false)
     );
     sim.clear_requests();

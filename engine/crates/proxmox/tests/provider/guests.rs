@@ -6,7 +6,7 @@ use poolwright_model::provider::{Provider, Sighting};
 use poolwright_model::units::Size;
 use poolwright_proxmox::CloneMode;
 use poolwright_proxmox::ProxmoxHardware;
-use poolwright_sim::{Effect, Faults};
+use poolwright_sim::{Effect, Faults, Options, Pve};
 
 use crate::rig::{Rig, Subject};
 
@@ -21,12 +21,12 @@ async fn discovered(rig: &Rig) -> Subject {
 const AGENT: &str = "/agent/network-get-interfaces";
 
 #[tokio::test]
-async fn a_static_machine_neither_declares_nor_awaits_an_agent() {
+async fn a_static_machine_keeps_its_templates_agent_and_does_not_await_it() {
     let (rig, subject) = (Rig::start().await, Subject::plain(1));
     rig.sim.edit_vm(9001, "agent", Some("1"));
     rig.create(&subject).await.unwrap();
     rig.proxmox.discover(&rig.job(&subject)).await.unwrap();
-    assert_eq!((&*rig.config(&subject)["agent"], rig.count(AGENT)), ("0", 0));
+    assert_eq!((&*rig.config(&subject)["agent"], rig.count(AGENT)), ("1", 0));
 }
 
 #[tokio::test]
@@ -37,6 +37,25 @@ async fn the_agent_tells_the_nics_address_in_its_network() {
     let (address, config) = (subject.record().nic(0).address.unwrap(), rig.config(&subject));
     assert!(subject.machine.hardware.nics[0].network.cidr.contains(&address));
     assert_eq!((&*config["agent"], &*config["ipconfig0"]), ("1", "ip=dhcp"));
+}
+
+#[tokio::test]
+async fn the_agent_tells_a_changed_lease_and_is_asked_for_files_where_that_is_allowed() {
+    for (pve, privilege) in [(Pve::Eight, "VM.Monitor"), (Pve::Nine, "VM.GuestAgent.FileRead")] {
+        let rig = Rig::with(Options { pve, ..Options::default() }).await;
+        let subject = discovered(&rig).await;
+        let job = rig.job(&subject);
+        rig.proxmox.discover(&job).await.unwrap();
+        rig.sim.set_lease(subject.id(), "192.168.0.57/24".parse().unwrap());
+        rig.proxmox.discover(&job).await.unwrap();
+        assert_eq!(subject.record().nic(0).address, "192.168.0.57".parse().ok());
+
+        rig.sim.set_privileges(&[("/", &["VM.Audit", privilege])]);
+        let failure = rig.proxmox.read_guest_file(&job, "/none").await.unwrap_err();
+        assert!(!failure.transient && failure.message.contains("failed to open"), "{failure}");
+        rig.sim.set_privileges(&[("/", &["VM.Audit", "VM.GuestAgent.Audit"])]);
+        assert_eq!(rig.proxmox.read_guest_file(&job, "/none").await.unwrap(), None);
+    }
 }
 
 #[tokio::test]

@@ -26,6 +26,14 @@ impl Artefacts for OneFile {
     async fn fetch_unpacked(&self, artefact: &Artefact) -> Result<PathBuf> {
         self.fetch(artefact).await
     }
+
+    async fn published_checksum(
+        &self,
+        _: &poolwright_model::hardware::Location,
+        _: &str,
+    ) -> Result<String> {
+        unreachable!("only the runner reads lists")
+    }
 }
 
 async fn put(rig: &Rig, content: &str, smallest_disk: Size) -> Result<()> {

@@ -137,7 +137,7 @@ async fn what_cannot_move_at_all_says_why_and_is_left_alone() {
             "ceph",
             |sim| {
                 sim.edit_vm(ID, "hostpci0", Some("mapping=gpu"));
-                sim.unmap_device("pve2", "gpu");
+                sim.map_devices("pve2", "gpu", 0);
             },
             "has no entry for `pve2`",
         ),

@@ -105,6 +105,7 @@ impl Subject {
             id: Some((99 + u32::from(ordinal)).to_string()),
             hardware: Arc::new(hardware),
             nics: vec![Nic {
+                ipv6: None,
                 mac: Some(Mac([2, 0, 0, 0, 0xAB, ordinal])),
                 address: Some([192, 168, 0, 100 + ordinal].into()),
             }],
@@ -147,7 +148,7 @@ fn disk(slot: u8, size: &str) -> Value {
 }
 
 pub fn artefact() -> Artefact {
-    Artefact { location: Location::Path("image.img".into()), sha256: "ab".repeat(32) }
+    Artefact { location: Location::Path("image.img".into()), checksum: "ab".repeat(32) }
 }
 
 /// The change that puts [`artefact`] on the storage `local` of `pve1`.
@@ -203,6 +204,7 @@ impl Rig {
     pub async fn survey(&self, subject: &Subject) -> Box<dyn Survey> {
         let records = [(subject.machine.name.clone(), subject.record())].into();
         let scope = Scope {
+            host_labels: &BTreeMap::new(),
             abandoned: &[],
             owner: &self.owner,
             cluster: self.cluster.as_ref(),

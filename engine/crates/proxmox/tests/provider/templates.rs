@@ -37,10 +37,10 @@ async fn a_clone_sheds_what_would_get_in_the_way() {
     let expected = [
         ("cipassword", None),
         ("cicustom", Some("vendor=local:snippets/agent.yaml")),
-        ("net0", Some("virtio=02:00:00:00:AB:01,bridge=vmbr0")),
+        ("net0", Some("e1000=02:00:00:00:AB:01,bridge=vmbr0,firewall=1")),
         ("net1", None),
         ("ipconfig1", None),
-        ("tags", Some("k8s;web")),
+        ("tags", Some("k8s;template;web")),
         ("balloon", Some("4096")),
         ("protection", Some("0")),
         ("serial0", Some("socket")),

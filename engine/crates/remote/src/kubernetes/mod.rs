@@ -142,6 +142,10 @@ impl Kubernetes for Api {
         nodes::update(self, name, previous, wanted).await
     }
 
+    async fn claim_provider_id(&self, name: &str, id: &str) -> Result<String> {
+        nodes::claim_provider_id(self, name, id).await
+    }
+
     async fn set_schedulable(&self, name: &str, schedulable: bool) -> Result<()> {
         nodes::set_schedulable(self, name, schedulable).await
     }

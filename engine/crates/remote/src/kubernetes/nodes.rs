@@ -72,6 +72,20 @@ pub(super) async fn set_schedulable(api: &Api, name: &str, schedulable: bool) ->
     found(patch(api, name, change).await).map(drop).map_err(|r| r.during(format!("{verb} {name}")))
 }
 
+pub(super) async fn claim_provider_id(api: &Api, name: &str, id: &str) -> Result<String> {
+    let doing = format!("setting the provider ID of {name}");
+    let node = api.get(&nodes(), name).await.map_err(|refusal| refusal.during(&doing))?;
+    let node = node.ok_or_else(|| Failure::transient(format!("{name} has not registered")))?;
+    let own = text(&node["spec"]["providerID"]);
+    if !own.is_empty() {
+        return Ok(own.chars().take(LONGEST_TEXT).collect());
+    }
+    match patch(api, name, json!({ "spec": { "providerID": id } })).await {
+        Err(refusal) if refusal.is(422) => Err(Failure::transient("another has just set it")),
+        answer => answer.map(|_| id.to_owned()).map_err(|refusal| refusal.during(&doing)),
+    }
+}
+
 pub(super) async fn update(
     api: &Api,
     name: &str,

@@ -52,7 +52,7 @@ impl Mirror {
     }
 
     fn artefact(&self, path: &str) -> Artefact {
-        Artefact { location: Location::Url(format!("{}{path}", self.base)), sha256: sha256(FILE) }
+        Artefact { location: Location::Url(format!("{}{path}", self.base)), checksum: sha256(FILE) }
     }
 
     fn asked(&self) -> Vec<String> {
@@ -75,7 +75,7 @@ async fn a_file_is_downloaded_once_unless_its_cached_copy_is_damaged() {
 #[tokio::test]
 async fn other_bytes_than_declared_are_refused_and_not_kept() {
     let mirror = Mirror::start().await;
-    let artefact = Artefact { sha256: sha256("other"), ..mirror.artefact("/open/file") };
+    let artefact = Artefact { checksum: sha256("other"), ..mirror.artefact("/open/file") };
     let failure = mirror.fetcher().fetch(&artefact).await.unwrap_err();
     assert!(!failure.transient && failure.detail.unwrap().contains(&sha256(FILE)));
     assert_eq!(fs::read_dir(mirror.cache.path()).unwrap().count(), 0);
@@ -124,24 +124,40 @@ async fn the_sites_proxy_carries_the_download() {
     );
 }
 
-#[tokio::test]
-async fn an_xz_image_is_unpacked_with_holes_and_a_cut_one_is_refused() {
-    let folder = TempDir::new().unwrap();
-    let image = [FILE, &[0; 1 << 19], FILE, &[0; 1 << 19]].concat();
-    let mut packer = XzWriter::new(Vec::new(), XzOptions::with_preset(0)).unwrap();
-    packer.write_all(&image).unwrap();
-    let packed = packer.finish().unwrap();
-    let fetcher = Fetcher::new(folder.path().join("cache"), None, &Grants::default()).unwrap();
-    let unpack = async |bytes: &[u8]| {
-        let path = folder.path().join("disk.raw.xz");
-        fs::write(&path, bytes).unwrap();
-        let artefact = Artefact { location: Location::Path(path), sha256: sha256(bytes) };
-        fetcher.fetch_unpacked(&artefact).await
-    };
+fn pack(extension: &str, bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    match extension {
+        "xz" => {
+            let mut packer = XzWriter::new(&mut packed, XzOptions::with_preset(0)).unwrap();
+            packer.write_all(bytes).and_then(|()| packer.finish().map(drop))
+        }
+        "gz" => flate2::write::GzEncoder::new(&mut packed, Default::default()).write_all(bytes),
+        "bz2" => bzip2::write::BzEncoder::new(&mut packed, Default::default()).write_all(bytes),
+        _ => zstd::stream::copy_encode(bytes, &mut packed, 1),
+    }
+    .unwrap();
+    packed
+}
 
-    let unpacked = unpack(&packed).await.unwrap();
-    assert!(fs::read(&unpacked).unwrap() == image);
-    assert!(unpacked.metadata().unwrap().blocks() * 512 < image.len() as u64 / 2);
-    assert!(unpack(&packed[..packed.len() / 2]).await.unwrap_err().message.contains("unpacking"));
-    assert_eq!(fs::read_dir(folder.path().join("cache")).unwrap().count(), 1);
+#[tokio::test]
+async fn a_packed_image_of_several_streams_is_unpacked_with_holes_and_a_cut_one_is_refused() {
+    for extension in ["xz", "gz", "bz2", "zst"] {
+        let folder = TempDir::new().unwrap();
+        let half = [FILE, &[0; 1 << 19]].concat();
+        let (image, packed) = (half.repeat(2), pack(extension, &half).repeat(2));
+        let fetcher = Fetcher::new(folder.path().join("cache"), None, &Grants::default()).unwrap();
+        let unpack = async |bytes: &[u8]| {
+            let path = folder.path().join(format!("disk.raw.{extension}"));
+            fs::write(&path, bytes).unwrap();
+            let artefact = Artefact { location: Location::Path(path), checksum: sha256(bytes) };
+            fetcher.fetch_unpacked(&artefact).await
+        };
+
+        let unpacked = unpack(&packed).await.unwrap();
+        assert!(fs::read(&unpacked).unwrap() == image, "{extension}");
+        assert!(unpacked.metadata().unwrap().blocks() * 512 < image.len() as u64 / 2);
+        let failure = unpack(&packed[..packed.len() * 3 / 4]).await.unwrap_err();
+        assert!(failure.message.contains("unpacking"), "{extension}: {failure}");
+        assert_eq!(fs::read_dir(folder.path().join("cache")).unwrap().count(), 1);
+    }
 }

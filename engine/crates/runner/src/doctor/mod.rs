@@ -9,7 +9,7 @@ use poolwright_executor::Look;
 use poolwright_model::blueprint::role;
 use poolwright_model::observation::Observation;
 use poolwright_model::provider::{Sighting, Survey};
-use poolwright_model::state::{MachineRecord, State};
+use poolwright_model::state::{ClusterRecord, MachineRecord, State};
 use poolwright_model::text::suggest;
 use poolwright_model::wit::bootstrap::Datastore;
 use poolwright_model::{Failure, Result};
@@ -27,14 +27,16 @@ const RENEW: &str = "engine renew";
 impl Runner {
     /// Of the whole cluster, or of one `machine` and then with its logs.
     pub async fn doctor(&self, cluster: &str, machine: Option<&str>) -> Result<Diagnosis> {
-        let state = self.state(cluster).await?;
+        let mut state = self.state(cluster).await?;
         if let Some(name) = machine.filter(|name| !state.machines.contains_key(*name)) {
             return Err(Failure::not_found(format!("there is no machine `{name}`"))
                 .help(suggest(name, state.machines.keys().map(String::as_str))));
         }
-        let record = &state.cluster;
-        let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await;
+        let ClusterRecord { owner, spec, .. } = &state.cluster;
+        let survey = self.survey(owner, Some(spec), Some(&state)).await;
         let survey = survey.as_deref();
+        survey.iter().for_each(|survey| poolwright_planner::follow_leases(&mut state, *survey));
+        let record = &state.cluster;
         let secrets = ReadOnly { store: &self.store, record };
         let control_planes = control_planes(&state, |record| sighting(survey.ok(), record));
         let look = Look::new(&state, control_planes, &*self.site.fleet, &secrets);

@@ -70,6 +70,8 @@ pub struct Node {
     pub drained: bool,
     pub kubelet_version: String,
     pub metadata: NodeMetadata,
+    #[serde(default)]
+    pub provider_id: Option<String>,
     /// Its machine failed by itself, or has not been seen Ready, so it has no pods to save.
     pub(crate) idle: bool,
     /// No kubelet has reported for it since the control planes started afresh.
@@ -192,6 +194,7 @@ impl World {
             drained: false,
             kubelet_version: version,
             metadata: NodeMetadata::default(),
+            provider_id: None,
             idle: true,
             out_of_touch: false,
         };

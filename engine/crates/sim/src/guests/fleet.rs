@@ -123,7 +123,14 @@ impl World {
     /// Returns the guest and its host key.
     fn log_in(&mut self, target: &Target, login: &SshLogin) -> Result<(u64, String)> {
         let (guest, machine) = (self.reach(target)?, &target.machine);
-        let host_key = placeholders::public_key(format!("{} {guest}", target.instance).as_bytes());
+        let mut host_key =
+            placeholders::public_key(format!("{} {guest}", target.instance).as_bytes());
+        if self.guests.get(&guest).is_some_and(|guest| guest.host_key.is_none()) {
+            self.guests.get_or_default(guest).host_key = Some(host_key.clone());
+        }
+        if self.faults.impostors.contains(machine) {
+            host_key = placeholders::public_key(machine.as_bytes());
+        }
         if login.host_key.as_ref().is_some_and(|pinned| *pinned != host_key) {
             return Err(target.changed_host_key());
         }

@@ -116,6 +116,14 @@ impl Kubernetes for Api {
         })
     }
 
+    async fn claim_provider_id(&self, name: &str, id: &str) -> Result<String> {
+        self.call(|world| {
+            let missing = || Failure::transient(format!("there is no Node {name}"));
+            let node = self.node_in(world, name).ok_or_else(missing)?;
+            Ok(node.provider_id.get_or_insert_with(|| id.to_owned()).clone())
+        })
+    }
+
     async fn set_schedulable(&self, name: &str, schedulable: bool) -> Result<()> {
         self.call(|world| {
             if let Some(guest) =

@@ -36,6 +36,9 @@ pub(crate) struct Guest {
     pub machine: String,
     /// None: Proxmox's cloud-init gave it no keys, so it is not known who may log in.
     pub authorized_keys: Option<Vec<String>>,
+    /// Known once it has been reached.
+    #[serde(default)]
+    pub host_key: Option<String>,
     /// It has left Talos's maintenance mode.
     pub configured: bool,
     /// The Talos version that it was last upgraded to.

@@ -11,7 +11,7 @@ use super::call::{Answer, Call, Outcome, Refusal};
 use super::formats::Properties;
 use crate::volumes::{owner_of, storage_of};
 use crate::world::{World, now_ms};
-use crate::{PASSWORD, Pve, TOKEN, USER};
+use crate::{PASSWORD, TOKEN, USER};
 
 const TICKET_MS: u64 = 2 * 60 * 60 * 1000;
 pub(super) const ZONE: &str = "simulated";
@@ -149,14 +149,6 @@ impl World {
             ))),
         }
     }
-
-    /// The privileges that let a caller query the guest agent.
-    pub(super) fn agent_privileges(&self) -> &'static [&'static str] {
-        match self.pve {
-            Pve::Eight => &["VM.Monitor"],
-            Pve::Nine => &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
-        }
-    }
 }
 
 pub(super) fn log_in(world: &mut World, call: &Call) -> Outcome<Answer> {
@@ -187,8 +179,10 @@ pub(super) fn permissions(world: &mut World, call: &Call) -> Outcome<Answer> {
         let pooled = world.vms.values().filter(|vm| vm.pool.is_some());
         paths.extend(pooled.map(|vm| format!("/vms/{}", vm.vmid)));
     }
-    let known: Vec<&str> =
-        PRIVILEGES.split_whitespace().chain(world.agent_privileges().iter().copied()).collect();
+    let known: Vec<&str> = PRIVILEGES
+        .split_whitespace()
+        .chain(super::agent::privileges(world.pve).iter().copied())
+        .collect();
     let mut answer = Map::new();
     for path in paths {
         let held = known.iter().filter(|privilege| world.may(&path, &[**privilege]));

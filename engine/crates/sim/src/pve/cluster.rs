@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::call::{Answer, Call, Outcome, Refusal};
 use super::formats::parse_size;
 use super::storage;
-use crate::site::{GIB, Host};
+use crate::site::{Container, GIB, Host};
 use crate::world::{World, now_ms};
 use crate::{Pve, Vm};
 
@@ -86,8 +86,8 @@ pub(super) fn listed_entry(world: &World, vm: &Vm) -> Value {
     entry["id"] = format!("qemu/{}", vm.vmid).into();
     entry["type"] = "qemu".into();
     entry["node"] = vm.host.as_str().into();
-    if vm.highly_available {
-        entry["hastate"] = if vm.running { "started" } else { "stopped" }.into();
+    if let Some(state) = world.ha_state(vm.vmid) {
+        entry["hastate"] = state.into();
     }
     if let Some(pool) = &vm.pool
         && world.may(&format!("/pool/{pool}"), &["Pool.Audit"])
@@ -163,6 +163,12 @@ pub(super) fn resources(world: &mut World, call: &Call) -> Outcome<Answer> {
     if wanted("vm") {
         let vms = world.vms.values().filter(|vm| is_visible(world, vm));
         entries.extend(vms.map(|vm| listed_entry(world, vm)));
+        let containers = world.containers.iter();
+        let containers =
+            containers.filter(|(id, _)| world.may(&format!("/vms/{id}"), &["VM.Audit"]));
+        entries.extend(containers.map(|(id, Container { host, .. })| {
+            json!({ "id": format!("lxc/{id}"), "type": "lxc", "vmid": id, "node": host, "status": "stopped" })
+        }));
     }
     if wanted("node") {
         entries.extend(host_entries(world));
@@ -171,6 +177,14 @@ pub(super) fn resources(world: &mut World, call: &Call) -> Outcome<Answer> {
         entries.extend(storage::resources(world));
     }
     Ok(entries.into())
+}
+
+pub(super) fn container(world: &mut World, call: &Call) -> Outcome<Answer> {
+    let (host, id) = (call.node(), call.vmid()?);
+    world.require_on_vm(id, None, &["VM.Audit"])?;
+    let missing = format!("Configuration file 'nodes/{host}/lxc/{id}.conf' does not exist");
+    let container = world.containers.get(&id).ok_or(Refusal::failed(missing))?;
+    Ok(json!({ "net0": container.nic, "memory": 512 }).into())
 }
 
 pub(super) fn next_id(world: &mut World, call: &Call) -> Outcome<Answer> {

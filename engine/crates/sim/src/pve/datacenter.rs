@@ -103,8 +103,3 @@ pub(super) fn set_options(world: &mut World, call: &Call) -> Outcome<Answer> {
     world.datacenter.registered_tags = tags.map(str::to_owned).collect();
     Ok(Value::Null.into())
 }
-
-pub(super) fn add_ha_resource(world: &mut World, _: &Call) -> Outcome<Answer> {
-    world.require("/", &["Sys.Console"])?;
-    Err(Refusal::unsupported("high availability"))
-}

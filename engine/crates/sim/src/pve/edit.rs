@@ -252,6 +252,9 @@ impl World {
                 size = source.disk_size().next_multiple_of(4 * MIB);
                 format.get_or_insert_with(|| source.format().to_owned());
             }
+            if ["efidisk0", "tpmstate0"].contains(&slot) {
+                size = 4 * MIB;
+            }
             let format = format.as_deref().unwrap_or("raw");
             drive.volume = self.allocate_disk(host, &storage, vmid, format, size)?;
             drive.set_size(size);

@@ -1,6 +1,6 @@
 //! Moving a VM to another host, by the rules of qemu-server's `QemuMigrate.pm`.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::call::{Answer, Call, Outcome, Refusal};
 use super::datacenter::cpu_type;
@@ -9,7 +9,7 @@ use super::start;
 use super::work::Work;
 use crate::volumes::storage_of;
 use crate::world::World;
-use crate::{Vm, Volume};
+use crate::{Pve, Vm, Volume};
 
 /// Where the volumes of `storage` go. `map` has pairs such as `from:to`, and one name for the rest.
 fn landing<'a>(map: Option<&'a str>, storage: &'a str) -> &'a str {
@@ -65,23 +65,28 @@ pub(super) fn migrate(world: &mut World, call: &Call) -> Outcome<Answer> {
             .try_for_each(|(_, d)| world.storage(target, storage_of(&d.volume)).map(drop))?;
     }
     let (target, with_local_disks) = (target.to_owned(), call.flag("with-local-disks")?);
-    Ok(if vm.highly_available {
+    Ok(if world.ha_state(vmid).is_some() {
         Work::RequestMigration { vmid, target }.into()
     } else {
         Work::Migrate { vmid, target, storage, with_local_disks }.into()
     })
 }
 
-/// Only what it says of mapped devices.
+/// Only what it says of mapped devices and of the rules of high availability.
 pub(super) fn preconditions(world: &mut World, call: &Call) -> Outcome<Answer> {
     world.require_on_vm(call.vmid()?, None, &["VM.Migrate"])?;
     let vm = world.vm(call.node(), call.vmid()?)?;
     vm.check_unlocked()?;
-    let mut objections = Map::new();
+    let mut objections = json!({});
     for host in world.hosts.keys().filter(|host| **host != vm.host) {
         let missing = world.missing_mappings(vm, host);
         if !missing.is_empty() {
-            objections.insert(host.clone(), json!({ "unavailable-resources": missing }));
+            objections[host]["unavailable-resources"] = json!(missing);
+        }
+        let blockers = world.ha_blockers(vm.vmid, host);
+        if !blockers.is_empty() && world.pve == Pve::Nine {
+            let blockers = blockers.iter().map(|sid| json!({ "sid": sid }));
+            objections[host]["blocking-ha-resources"] = Value::from_iter(blockers);
         }
     }
     let mapped = devices(vm).filter_map(|(key, name)| Some((key, json!({ "name": name? }))));
@@ -163,14 +168,6 @@ impl World {
             return Err(Refusal::failed(message));
         }
         Ok(())
-    }
-
-    /// The keys of the VM's devices whose mapping has no entry for `host`.
-    fn missing_mappings<'a>(&self, vm: &'a Vm, host: &str) -> Vec<&'a str> {
-        let lacks = |name: &String| {
-            self.hosts.get(host).is_some_and(|h| h.settings.unmapped.contains(name))
-        };
-        devices(vm).filter(|(_, name)| name.as_ref().is_some_and(lacks)).map(|(k, _)| k).collect()
     }
 
     fn check_devices(&self, vm: &Vm, target: &str) -> Outcome<()> {

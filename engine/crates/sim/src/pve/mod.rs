@@ -1,13 +1,16 @@
 //! The Proxmox VE API.
 
 mod access;
+mod agent;
 mod call;
 mod cloning;
 mod cloud_init;
 mod cluster;
 mod datacenter;
+mod devices;
 mod edit;
 mod formats;
+mod ha;
 mod hook;
 mod host;
 mod http;
@@ -28,6 +31,8 @@ pub(crate) use cloning::CloneOrder;
 pub(crate) use cluster::Statistics;
 pub(crate) use datacenter::Datacenter;
 pub(crate) use formats::{Drive, Properties, format_size, is_drive, numbered};
+pub(crate) use ha::sid;
+pub use ha::{HaEntry, HaList};
 pub use http::Request;
 pub(crate) use http::{Identity, serve};
 pub(crate) use schema::Schema;

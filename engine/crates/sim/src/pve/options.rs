@@ -13,7 +13,7 @@ use super::formats::{Drive, Properties, is_dns_name, is_drive, numbered, parse_s
 use crate::site::LARGEST_MTU;
 
 const LONGEST_DESCRIPTION: usize = 8192;
-const BOOLEANS: [&str; 11] = [
+const BOOLEANS: [&str; 12] = [
     "acpi",
     "autostart",
     "ciupgrade",
@@ -23,6 +23,7 @@ const BOOLEANS: [&str; 11] = [
     "numa",
     "onboot",
     "protection",
+    "reboot",
     "tablet",
     "template",
 ];
@@ -52,7 +53,7 @@ pub(super) fn class(key: &str) -> Option<Class> {
         "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios1" | "tablet" | "vga"
         | "watchdog" | "rng0" => Class::Plain("VM.Config.HWType"),
         "agent" | "autostart" | "bios" | "description" | "keyboard" | "localtime" | "name"
-        | "onboot" | "ostype" | "protection" | "startup" | "template" => {
+        | "onboot" | "ostype" | "protection" | "reboot" | "startdate" | "startup" | "template" => {
             Class::Plain("VM.Config.Options")
         }
         "tags" => Class::Tags,
@@ -64,6 +65,7 @@ pub(super) fn class(key: &str) -> Option<Class> {
         _ if is_drive(key) => Class::Drive,
         _ if indexed("net", 32) => Class::Nic,
         _ if indexed("ipconfig", 32) => Class::CloudInit,
+        _ if indexed("numa", 8) => Class::Plain("VM.Config.CPU"),
         _ if indexed("serial", 4) => Class::Serial,
         _ if indexed("hostpci", 16) => Class::Pci,
         _ if indexed("unused", 256) => Class::Unused,
@@ -91,10 +93,11 @@ pub(super) fn is_live(key: &str, old: Option<&str>, new: Option<&str>) -> bool {
             }
             _ => hot_bus,
         },
+        // 0 takes the device out.
+        _ if key == "balloon" => (old == Some("0")) == (new == Some("0")),
         _ => matches!(
             key,
-            "balloon"
-                | "cpulimit"
+            "cpulimit"
                 | "cpuunits"
                 | "description"
                 | "name"

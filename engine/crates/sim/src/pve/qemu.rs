@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::call::{Answer, Call, Outcome, Refusal};
 use super::cluster::{is_visible, live_entry};
 use super::edit::Edit;
-use super::formats::{Drive, Properties, is_drive, parse_size, split_list};
+use super::formats::{Drive, is_drive, parse_size, split_list};
 use super::options::is_numeric;
 use super::work::{Power, Work};
 use crate::volumes::storage_of;
@@ -13,7 +13,7 @@ use crate::world::World;
 use crate::{Pve, Vm};
 
 /// Privileges are checked first, so a caller without them cannot tell whether the VM exists.
-fn permitted<'a>(world: &'a World, call: &Call, privileges: &[&str]) -> Outcome<&'a Vm> {
+pub(super) fn permitted<'a>(world: &'a World, call: &Call, privileges: &[&str]) -> Outcome<&'a Vm> {
     world.require_on_vm(call.vmid()?, None, privileges)?;
     world.vm(call.node(), call.vmid()?)
 }
@@ -30,7 +30,8 @@ pub(super) fn list(world: &mut World, call: &Call) -> Outcome<Answer> {
 
 pub(super) fn status(world: &mut World, call: &Call) -> Outcome<Answer> {
     let mut entry = live_entry(permitted(world, call, &["VM.Audit"])?, true);
-    entry["ha"] = json!({ "managed": 0 });
+    let state = world.ha_state(call.vmid()?);
+    entry["ha"] = json!({ "managed": u8::from(state.is_some()), "state": state });
     Ok(entry.into())
 }
 
@@ -166,6 +167,9 @@ fn power(world: &World, call: &Call, power: Power) -> Outcome<Answer> {
         Power::Reboot | Power::Shutdown { force: false } if paused => {
             Err(Refusal::failed("VM is paused - cannot shutdown"))
         }
+        Power::Start | Power::Stop | Power::Shutdown { .. } if world.ha_state(vmid).is_some() => {
+            Ok(Work::RequestPower { vmid, power }.into())
+        }
         _ => Ok(Work::Power { vmid, power }.into()),
     }
 }
@@ -195,52 +199,17 @@ pub(super) fn resume(world: &mut World, call: &Call) -> Outcome<Answer> {
 }
 
 pub(super) fn destroy(world: &mut World, call: &Call) -> Outcome<Answer> {
-    call.flag("purge")?;
+    let purge = call.flag("purge")?;
     let unreferenced = call.flag("destroy-unreferenced-disks")?;
     let vm = permitted(world, call, &["VM.Allocate"])?;
+    if !purge && world.ha_state(vm.vmid).is_some() {
+        return Err(Refusal::failed(format!(
+            "unable to remove VM {} - used in HA resources and purge parameter not set.",
+            vm.vmid
+        )));
+    }
     vm.check_destroyable()?;
     Ok(Work::Destroy { vmid: vm.vmid, unreferenced }.into())
-}
-
-fn with_agent<'a>(world: &'a World, call: &Call) -> Outcome<&'a Vm> {
-    let vm = permitted(world, call, world.agent_privileges())?;
-    let agent = Properties::parse(vm.get("agent").unwrap_or_default(), "enabled");
-    if !agent.is_ok_and(|agent| agent.is_on("enabled")) {
-        Err(Refusal::failed("No QEMU guest agent configured"))
-    } else if !vm.running {
-        Err(Refusal::failed(format!("VM {} is not running", vm.vmid)))
-    } else if world.faults.no_agent || !world.has_booted(vm) {
-        Err(Refusal::failed("QEMU guest agent is not running"))
-    } else {
-        Ok(vm)
-    }
-}
-
-pub(super) fn ping_agent(world: &mut World, call: &Call) -> Outcome<Answer> {
-    with_agent(world, call)?;
-    Ok(json!({ "result": {} }).into())
-}
-
-pub(super) fn guest_interfaces(world: &mut World, call: &Call) -> Outcome<Answer> {
-    let address = |address: &str, prefix: u8| {
-        let family = if address.contains(':') { "ipv6" } else { "ipv4" };
-        json!({ "ip-address": address, "ip-address-type": family, "prefix": prefix })
-    };
-    let interface = |name: &str, mac: &str, addresses: Vec<Value>| json!({ "name": name, "hardware-address": mac.to_lowercase(), "ip-addresses": addresses });
-    let vm = with_agent(world, call)?.clone();
-    // What a client must not mistake for the machine's address comes first.
-    let mut interfaces = vec![
-        interface("lo", "00:00:00:00:00:00", vec![address("127.0.0.1", 8), address("::1", 128)]),
-        json!({ "name": "dummy0", "hardware-address": "02:00:00:00:00:01" }),
-    ];
-    for (index, nic) in vm.nics() {
-        let mut addresses = vec![address("fe80::1", 64)];
-        let own = world.address(vm.vmid, index);
-        addresses.extend(own.map(|own| address(&own.addr().to_string(), own.prefix_len())));
-        let mac = nic.get("macaddr").map_or("", String::as_str);
-        interfaces.push(interface(&format!("eth{index}"), mac, addresses));
-    }
-    Ok(json!({ "result": interfaces }).into())
 }
 
 impl Vm {

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 
 use super::call::{Answer, Call, Outcome, Refusal};
+use super::ha::HaList::{Groups, Resources, Rules};
 use super::{
-    access, cloning, cluster, datacenter, host, migration, options, pools, qemu, storage, tasks,
+    access, agent, cloning, cluster, datacenter, devices, ha, host, migration, options, pools,
+    qemu, storage, tasks,
 };
 use crate::world::World;
 
@@ -61,8 +63,10 @@ const ROUTES: &[Route] = &[
     route("POST", "/nodes/{node}/qemu/{vmid}/status/reboot", "timeout", qemu::reboot),
     route("POST", "/nodes/{node}/qemu/{vmid}/status/suspend", "skiplock", qemu::suspend),
     route("POST", "/nodes/{node}/qemu/{vmid}/status/resume", "skiplock", qemu::resume),
-    route("POST", "/nodes/{node}/qemu/{vmid}/agent/ping", "", qemu::ping_agent),
-    route("GET", "/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", "", qemu::guest_interfaces),
+    route("POST", "/nodes/{node}/qemu/{vmid}/agent/ping", "", agent::ping),
+    route("GET", "/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", "", agent::interfaces),
+    route("GET", "/nodes/{node}/qemu/{vmid}/agent/file-read", "file", agent::read_file),
+    route("GET", "/nodes/{node}/lxc/{vmid}/config", "", cluster::container),
 
     route("GET", "/version", "", cluster::version),
     route("GET", "/cluster/status", "", cluster::status),
@@ -79,7 +83,20 @@ const ROUTES: &[Route] = &[
     route("GET", "/nodes/{node}/capabilities/qemu/cpu", "", datacenter::cpu_types),
     route("GET", "/cluster/options", "", datacenter::options),
     route("PUT", "/cluster/options", "registered-tags", datacenter::set_options),
-    route("POST", "/cluster/ha/resources", "sid state", datacenter::add_ha_resource),
+    route("GET", "/cluster/mapping/pci", "", devices::mappings),
+
+    route("GET", "/cluster/ha/resources", "", |world, _| ha::list(world, Resources)),
+    route("POST", "/cluster/ha/resources", "sid state group comment", |world, call| ha::create(world, call, Resources)),
+    route("PUT", "/cluster/ha/resources/{sid}", "delete state group comment", |world, call| ha::update(world, call, Resources)),
+    route("DELETE", "/cluster/ha/resources/{sid}", "", |world, call| ha::delete(world, call, Resources)),
+    route("GET", "/cluster/ha/groups", "", |world, _| ha::list(world, Groups)),
+    route("POST", "/cluster/ha/groups", "group nodes restricted comment", |world, call| ha::create(world, call, Groups)),
+    route("PUT", "/cluster/ha/groups/{group}", "delete nodes restricted comment", |world, call| ha::update(world, call, Groups)),
+    route("DELETE", "/cluster/ha/groups/{group}", "", |world, call| ha::delete(world, call, Groups)),
+    route("GET", "/cluster/ha/rules", "", |world, _| ha::list(world, Rules)),
+    route("POST", "/cluster/ha/rules", "rule type resources nodes strict affinity comment", |world, call| ha::create(world, call, Rules)),
+    route("PUT", "/cluster/ha/rules/{rule}", "delete type resources nodes strict affinity comment", |world, call| ha::update(world, call, Rules)),
+    route("DELETE", "/cluster/ha/rules/{rule}", "", |world, call| ha::delete(world, call, Rules)),
 
     route("POST", LOG_IN, "username password realm new-format", access::log_in),
     route("GET", "/access/permissions", "path", access::permissions),

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::formats::Properties;
 
 /// The parameters of each method and path.
-pub(crate) struct Schema(HashMap<(String, String), Map<String, Value>>);
+pub(crate) struct Schema(HashMap<(String, String), Value>);
 
 impl Schema {
     /// Reads the API viewer's tree under `schema`, or a flat map under `paths`. A name that ends
@@ -51,8 +51,7 @@ impl Schema {
 
     fn add(&mut self, path: &str, methods: &Value) {
         for (method, info) in methods.as_object().into_iter().flatten() {
-            let parameters = info["parameters"]["properties"].as_object().cloned();
-            self.0.insert((method.clone(), path.to_owned()), parameters.unwrap_or_default());
+            self.0.insert((method.clone(), path.to_owned()), info["parameters"].clone());
         }
     }
 
@@ -63,8 +62,21 @@ impl Schema {
         params: &BTreeMap<String, String>,
     ) -> Result<(), String> {
         let known = self.0.get(&(method.to_owned(), pattern.to_owned()));
-        check_all(known.ok_or("there is no such call")?, params)
+        check_all(&properties(known.ok_or("there is no such call")?, params), params)
     }
+}
+
+/// The parameters that `rule` knows. One of those `given` may choose among several sets.
+fn properties(rule: &Value, given: &BTreeMap<String, String>) -> Map<String, Value> {
+    let mut known = rule["properties"].as_object().cloned().unwrap_or_default();
+    let chooser = rule["type-property"].as_str();
+    known.extend(chooser.map(|name| (name.to_owned(), rule["type-property-schema"].clone())));
+    let chosen = chooser.and_then(|name| given.get(name)).map(String::as_str);
+    let [all, choices] = ["allOf", "oneOf"].map(|key| rule[key].as_array().into_iter().flatten());
+    for part in all.chain(choices.filter(|choice| choice["instance-type"].as_str() == chosen)) {
+        known.extend(properties(part, given));
+    }
+    known
 }
 
 fn is_set(flag: &Value) -> bool {

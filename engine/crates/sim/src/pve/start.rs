@@ -30,9 +30,10 @@ pub(super) fn prepare(world: &mut World, host: &str, vmid: u32) -> Outcome<()> {
     check_host(world, host, vm)
 }
 
-/// Whether `host` has the cores and the networks for `vm`.
+/// Whether `host` has the devices, the cores and the networks for `vm`.
 pub(super) fn check_host(world: &World, host: &str, vm: &Vm) -> Outcome<()> {
     let failed = |message: String| Err(Refusal::failed(message));
+    world.check_free_devices(host, vm)?;
     let Some(host) = world.hosts.get(host) else { return Ok(()) };
     if vm.cores() > u64::from(host.cores) {
         return failed(format!("MAX {} vcpus allowed per VM on this node", host.cores));

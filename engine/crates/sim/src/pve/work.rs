@@ -20,6 +20,7 @@ pub(super) enum Work {
     MoveDisk { vmid: u32, slot: String, storage: String, format: Option<String>, delete: bool },
     Migrate { vmid: u32, target: String, storage: Option<String>, with_local_disks: bool },
     RequestMigration { vmid: u32, target: String },
+    RequestPower { vmid: u32, power: Power },
     Power { vmid: u32, power: Power },
     Destroy { vmid: u32, unreferenced: bool },
     Upload { volume: Volume, mismatch: Option<String> },
@@ -46,6 +47,8 @@ impl Work {
             Self::MoveDisk { .. } => "qmmove",
             Self::Migrate { .. } => "qmigrate",
             Self::RequestMigration { .. } => "hamigrate",
+            Self::RequestPower { power: Power::Start, .. } => "hastart",
+            Self::RequestPower { .. } => "hastop",
             Self::Power { power: Power::Start, .. } => "qmstart",
             Self::Power { power: Power::Stop, .. } => "qmstop",
             Self::Power { power: Power::Shutdown { .. }, .. } => "qmshutdown",
@@ -68,6 +71,7 @@ impl Work {
             | Self::MoveDisk { vmid, .. }
             | Self::Migrate { vmid, .. }
             | Self::RequestMigration { vmid, .. }
+            | Self::RequestPower { vmid, .. }
             | Self::Power { vmid, .. }
             | Self::Destroy { vmid, .. } => Some(*vmid),
             Self::Upload { .. } | Self::DeleteVolume { .. } => None,
@@ -135,6 +139,16 @@ impl Work {
                 checked.map_err(migration::aborted)?;
                 world.vm_mut(host, vmid)?.set("lock", "migrate");
             }
+            Self::RequestPower { .. } if world.ha_state(vmid) == Some("error") => {
+                return Err(Refusal::failed("command 'ha-manager' failed: exit code 255"));
+            }
+            // Before 9, Proxmox would move it there and back again.
+            Self::RequestMigration { target, .. }
+                if !world.ha_blockers(vmid, target).is_empty() =>
+            {
+                let message = format!("cannot migrate resource 'vm:{vmid}' to node '{target}'");
+                return Err(Refusal::failed(message));
+            }
             Self::Power { power: Power::Start, .. } => start::prepare(world, host, vmid)?,
             Self::Power { power: Power::Shutdown { force: false } | Power::Reboot, .. }
                 if vm.running && (vm.hung || world.faults.ignore_shutdown) =>
@@ -190,6 +204,9 @@ impl Work {
                 world.vm_mut(target, *vmid)?.config.remove("lock");
             }
             Self::RequestMigration { .. } => {}
+            Self::RequestPower { vmid, power } => {
+                world.request_ha_state(*vmid, *power == Power::Start);
+            }
             Self::Power { vmid, power: power @ (Power::Suspend | Power::Resume) } => {
                 world.vm_mut(host, *vmid)?.paused = *power == Power::Suspend;
             }
@@ -216,8 +233,18 @@ impl Work {
 
     /// What high availability does about a request. It passes on no storage map.
     pub fn sequel(&self) -> Option<Self> {
-        let Self::RequestMigration { vmid, target } = self.clone() else { return None };
-        Some(Self::Migrate { vmid, target, storage: None, with_local_disks: true })
+        match self.clone() {
+            Self::RequestMigration { vmid, target } => {
+                Some(Self::Migrate { vmid, target, storage: None, with_local_disks: true })
+            }
+            Self::RequestPower { vmid, power: Power::Start } => {
+                Some(Self::Power { vmid, power: Power::Start })
+            }
+            Self::RequestPower { vmid, .. } => {
+                Some(Self::Power { vmid, power: Power::Shutdown { force: true } })
+            }
+            _ => None,
+        }
     }
 
     /// Clears up after a failure. `serial` is what [`Self::begin`] returned, if it did.
