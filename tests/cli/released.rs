@@ -155,6 +155,27 @@ fn with_the_flavour_of_that_release_a_new_engine_changes_nothing() {
 }
 
 #[test]
+fn what_a_clone_now_keeps_or_sheds_reboots_no_machine_of_that_release() {
+    let demo = released("kubeadm");
+    let site = demo.site();
+    for template in [9000, 9001] {
+        let nic = "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1";
+        for (key, value) in [("cpu", "EPYC"), ("agent", "1"), ("net0", nic), ("balloon", "512")] {
+            site.edit_vm(template, key, Some(value));
+        }
+    }
+    // That release let its clones inherit these.
+    for vm in site.vms() {
+        for (key, value) in [("balloon", "512"), ("localtime", "1"), ("hotplug", "disk,memory")] {
+            site.edit_vm(vm.vmid, key, Some(value));
+        }
+    }
+    drop(site);
+    assert!(demo.plan()["warnings"].to_string().contains("`proxmox.balloon: true` ends that"));
+    assert_eq!(disturbed_by_a_run(&demo), [""; 0]);
+}
+
+#[test]
 fn two_control_planes_leave_a_mended_restart_until_there_are_three() {
     let flavour = ("use: kubeadm, version: v1.33.4", "use: ./k3s.wasm, version: v1.33.4+k3s1");
     let demo = Demo::new(&[flavour, ("size: 2", "size:  1"), ("size: 1", "size: 2")]);

@@ -5,7 +5,7 @@ use poolwright_model::provider::{Provider, Sighting};
 use poolwright_model::units::Size;
 use poolwright_proxmox::CloneMode;
 use poolwright_proxmox::ProxmoxHardware;
-use poolwright_sim::{Effect, Faults, Injection, Options, Pve};
+use poolwright_sim::{Effect, Faults, HaList, Injection, Options, Pve};
 
 use crate::rig::{Log, Rig, Subject, artefact, upload};
 
@@ -18,9 +18,11 @@ enum Way {
     MigratedFrozen,
     Import,
     Iso,
+    /// With Secure Boot, a TPM and a GPU, under high availability.
+    Equipped,
 }
 
-const WAYS: [Way; 7] = [
+const WAYS: [Way; 8] = [
     Way::LocalClone,
     Way::LinkedClone,
     Way::MigratedToAnotherBus,
@@ -28,6 +30,7 @@ const WAYS: [Way; 7] = [
     Way::MigratedFrozen,
     Way::Import,
     Way::Iso,
+    Way::Equipped,
 ];
 
 async fn prepare(way: Way) -> (Rig, Subject) {
@@ -55,6 +58,13 @@ async fn prepare(way: Way) -> (Rig, Subject) {
                 hardware.data_disks[0].storage = None;
             })
         }
+        Way::Equipped => Subject::new(1, "pve1", |hardware| {
+            let stated = serde_json::json!({
+                "bios": "ovmf", "secure-boot": true, "tpm": true, "machine": "q35", "ha": true,
+                "pci": [{ "mapping": "gpu", "pcie": true }],
+            });
+            hardware.edit_proxmox(|options| *options = serde_json::from_value(stated).unwrap());
+        }),
         Way::Import => Subject::new(1, "pve1", |h| h.image.source = ImageSource::Disk(artefact())),
         Way::Iso => Subject::new(1, "pve1", |h| h.image.source = ImageSource::Iso(artefact())),
     };
@@ -90,7 +100,10 @@ async fn assert_made(rig: &Rig, subject: &Subject, case: &str) {
         .map(|vm| (vm.vmid, vm.host, vm.running, vm.paused, vm.boots))
         .collect();
     assert_eq!(vms, [(100, subject.machine.host.clone(), true, false, 1)], "{case}");
-    assert_eq!(disks(rig), 3, "{case}: root, data and cloud-init");
+    // Root, data and cloud-init, and perhaps the EFI disk and the TPM's.
+    let equipped = usize::from(subject.machine.hardware.proxmox().ha);
+    assert_eq!(disks(rig), 3 + 2 * equipped, "{case}");
+    assert_eq!(rig.sim.ha_entries(HaList::Resources).len(), equipped, "{case}");
     assert_eq!(rig.differences(subject).await, [], "{case}");
 }
 
