@@ -1,5 +1,5 @@
 # Talos in two OpenStack regions: three control planes behind a VIP, a web pool that the world can
-# reach, and workers that are public over IPv6 only.
+# reach, and workers.
 #
 #   OS_CLOUD=NAME engine run examples/talos-openstack/cluster.yaml
 #
@@ -29,7 +29,8 @@ service-ranges: [10.200.0.0/22, "fd40:10:200::/112"]
 # Who may reach the Talos and Kubernetes APIs. The engine must be among them.
 admin-access: [198.51.100.0/24, "2001:db8:ad::/48"]
 
-# Two subnets in each region, all on one link. The public ports are the way out.
+# Two subnets in each region, all on one link. The public ports are the way out. They have both
+# families, since ghcr.io has no IPv6 address. Flannel is kept on the private ones.
 networks:
   front-one:
     cidr: 172.16.4.0/24
@@ -83,8 +84,6 @@ pools:
   worker:
     tags: [develop, worker]
     labels: { project.io/node-pool: worker }
-    openstack:
-      public: { network: Ext-Net, kind: ipv6 }
     regions:
       RegionOne: { size: 3, network: back-one, addresses: 172.16.5.21-172.16.5.127 }
       RegionTwo: { size: 1, network: back-two, addresses: 172.16.9.21-172.16.9.127 }

@@ -18,10 +18,10 @@ const MACHINES: [(&str, &str, &str, usize); 9] = [
     ("talos-control-regionone-3", ONE, "172.16.4.13", 2),
     ("talos-web-regionone-1", ONE, "172.16.4.21", 2),
     ("talos-web-regiontwo-1", TWO, "172.16.8.21", 2),
-    ("talos-worker-regionone-1", ONE, "172.16.5.21", 1),
-    ("talos-worker-regionone-2", ONE, "172.16.5.22", 1),
-    ("talos-worker-regionone-3", ONE, "172.16.5.23", 1),
-    ("talos-worker-regiontwo-1", TWO, "172.16.9.21", 1),
+    ("talos-worker-regionone-1", ONE, "172.16.5.21", 2),
+    ("talos-worker-regionone-2", ONE, "172.16.5.22", 2),
+    ("talos-worker-regionone-3", ONE, "172.16.5.23", 2),
+    ("talos-worker-regiontwo-1", TWO, "172.16.9.21", 2),
 ];
 
 fn example() -> String {
@@ -178,7 +178,11 @@ fn check_user_data(project: &Project) {
         let server = servers.iter().flatten().find(|server| server["name"] == name).unwrap();
         let stored = &server["OS-EXT-SRV-ATTR:user_data"];
         if name.contains("control") {
-            assert!(stored.is_null(), "a control plane's keys must stay out of user data");
+            assert_eq!(
+                decode(stored),
+                "#cloud-config\n",
+                "a control plane's keys must stay out of user data"
+            );
             continue;
         }
         let stored = decode(stored);

@@ -23,14 +23,15 @@ fn a_new_configuration_is_rolled_and_a_rebuilt_machine_gets_it_too() {
 }
 
 #[test]
-fn a_machine_is_drained_before_a_change_that_reboots_it_and_before_its_undoing() {
+fn a_change_that_needs_a_reboot_and_its_undoing_each_cost_a_drain_and_one_boot() {
     let mut cluster = running("v1.12.6", 1, 1);
     for patches in [json!([{ "machine": { "env": { "no_proxy": "example.com" } } }]), json!([])] {
         cluster.document["pools"]["workers"]["settings"] = json!({ "patches": patches });
         cluster.apply();
         let events = cluster.what("demo-workers-1");
-        assert_eq!(events[..3], [Cordoned, Reconfigured, Rebooted]);
-        assert_eq!(events.last(), Some(&Uncordoned));
+        assert_eq!(events, [Cordoned, Reconfigured, PoweredOff, Uncordoned]);
+        let applied = cluster.configuration("demo-workers-1").at("/machine/env").is_object();
+        assert_eq!(applied, patches != json!([]));
         cluster.talos.world().events.clear();
     }
 }
@@ -91,6 +92,7 @@ fn an_upgrade_takes_a_snapshot_stops_at_a_failure_and_then_goes_one_machine_at_a
     }
     let proxy = &world.objects["kube-proxy"]["spec"]["template"]["spec"]["containers"][0];
     assert_eq!(proxy["image"], "registry.k8s.io/kube-proxy:v1.31.4");
+    assert!(world.objects["kube-flannel"].to_string().contains("flannel:of-v1.12.6"));
 }
 
 #[test]

@@ -122,7 +122,7 @@ impl Bench {
         machine["kubelet"] = json!({ "image": "kubelet:v1.34.3" });
         let content =
             json!({ "machine": machine, "cluster": cluster }).to_string().into_bytes().into();
-        self.call(TalosCall::ApplyConfiguration { content, allow_maintenance }).await
+        self.call(TalosCall::ApplyConfiguration { staged: false, content, allow_maintenance }).await
     }
 
     /// What is wrong with the control plane now and after each further beat, once its `cluster`

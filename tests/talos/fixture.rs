@@ -10,8 +10,16 @@ use crate::simulator::{Configuration, Event, Simulator, pki};
 use crate::support::{Project, Ran, Running, Site, eventually};
 
 pub const CONTROL_1: &str = "demo-control-1";
-/// Every supported Talos runs it.
-pub const KUBERNETES: &str = "v1.30.5";
+pub const WORKER_1: &str = "demo-workers-1";
+
+pub fn minor(version: &str) -> u32 {
+    version.split('.').nth(1).unwrap().parse().unwrap()
+}
+
+/// One that this Talos and the one before it run.
+fn kubernetes_for(talos: &str) -> String {
+    format!("v1.{}.5", (minor(talos) + 18).max(30))
+}
 
 pub struct Fixture {
     pub project: Project,
@@ -44,7 +52,7 @@ impl Fixture {
         });
         let document = json!({
             "name": "demo",
-            "flavour": { "use": "talos", "version": version, "settings": { "kubernetes": KUBERNETES } },
+            "flavour": { "use": "talos", "version": version, "settings": { "kubernetes": kubernetes_for(version) } },
             "secrets": { "talos": { "file": "./secrets.yaml" } },
             "endpoint": { "vip": at(10) },
             "networks": { "lan": lan },
@@ -55,6 +63,11 @@ impl Fixture {
             },
         });
         Self { project, document, bundle, talos, _runtime: runtime, site }
+    }
+
+    pub fn set_version(&mut self, version: &str) {
+        self.document["flavour"]["version"] = json!(version);
+        self.document["flavour"]["settings"]["kubernetes"] = json!(kubernetes_for(version));
     }
 
     pub fn boot_from_iso(&mut self) {

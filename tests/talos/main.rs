@@ -1,4 +1,4 @@
-//! The Talos flavour and client, against a simulated Talos API and real `talosctl`.
+//! The Talos flavour and client, against a simulated Talos API, Talos's library and `talosctl`.
 #![allow(clippy::unwrap_used)]
 
 mod changes;
@@ -6,9 +6,11 @@ mod client;
 mod creation;
 mod examples;
 mod fixture;
+mod library;
 mod maintenance;
 mod recovery;
 mod simulator;
 #[path = "../support/mod.rs"]
 mod support;
 mod talosctl;
+mod versions;

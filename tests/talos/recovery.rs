@@ -34,7 +34,7 @@ fn assert_restored(cluster: &Fixture) {
     assert!(worker.contains(&KubeletRestarted) && !worker.contains(&Destroyed), "{worker:?}");
     cluster.assert_settled();
     let world = cluster.talos.world();
-    assert_eq!(Vec::from_iter(world.objects.keys()), ["before", "kube-proxy"]);
+    assert_eq!(Vec::from_iter(world.objects.keys()), ["before"]);
     assert!(world.nodes.values().all(|node| node["status"]["conditions"][0]["status"] == "True"));
     assert_eq!(world.nodes.len(), world.machines.len());
 }

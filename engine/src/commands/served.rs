@@ -291,7 +291,9 @@ impl Served {
         if value == *written.value() {
             return Ok(file);
         }
-        Ok(File { name: format!("{} (as JSON)", file.name), text: format!("{value:#}") })
+        let name = format!("{} (as JSON)", file.name);
+        let text = Document::of_value(&name, &value, &written.numerals())?.text().to_owned();
+        Ok(File { name, text })
     }
 
     fn approvable<'a>(&self, run: &'a Run) -> Result<&'a Review> {

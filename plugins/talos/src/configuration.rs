@@ -1,15 +1,14 @@
-//! One machine's configuration: what `talosctl gen config` makes for its version of Talos, with
-//! the machine's own facts and the settings filled in.
-
-use std::collections::BTreeMap;
+//! One machine's configuration, and what a change to it costs.
 
 use poolwright_sdk::flavour::*;
 
+use crate::facts::{Context, MachineFacts};
+use crate::generate::Generator;
+use crate::install::size_of_install_disk;
 use crate::network::{self, unless_empty};
 use crate::patch::Patch;
-use crate::release::Release;
 use crate::secrets::{self, Secrets};
-use crate::settings::{Cni, Talos};
+use crate::{numeral, schema};
 
 /// The keys under `machine` that every supported Talos applies without a reboot.
 const APPLIED_AT_ONCE: &[&str] = &[
@@ -36,79 +35,172 @@ const APPLIED_AT_ONCE: &[&str] = &[
 const FEATURES_APPLIED_AT_ONCE: &[&str] =
     &["hostDNS", "imageCache", "kubePrism", "kubernetesTalosAPIAccess", "nodeAddressSortAlgorithm"];
 
+/// Kinds that Talos reads at boot.
+const READ_AT_BOOT: [&str; 2] = ["EnvironmentConfig", "SecurityProfileConfig"];
+/// What changes without disturbing a service. A path starts with its document's kind, if it has one.
+const HARMLESS: [&str; 7] = [
+    "machine.install",
+    "machine.nodeAnnotations",
+    "machine.nodeLabels",
+    "KubeNodeConfig.annotations",
+    "KubeNodeConfig.labels",
+    "UnattendedInstallConfig.installer",
+    "UnattendedInstallConfig.provisioning",
+];
+/// Lists that `talosctl` leaves empty. Ours give way to a patch's, which Talos would append.
+const GIVING_WAY: [&str; 4] = [
+    "cluster.etcd.advertisedSubnets",
+    "machine.kubelet.nodeIP.validSubnets",
+    "machine.network.nameservers",
+    "KubeNodeConfig.nodeIP.validSubnets",
+];
+const RESOLVER: &str = "ResolverConfig";
+
 pub struct Configuration {
-    /// The first is the one without a `kind`.
-    documents: Vec<Tree>,
+    /// As generated and patched. Costs are named after these, so that what is filled in afterwards
+    /// can be mended without restarting anything.
+    patched: Documents,
+    finished: Documents,
     secrets: Secrets,
+}
+
+/// The first is the one without a `kind`.
+#[derive(Clone)]
+struct Documents(Vec<Tree>);
+
+impl Documents {
+    /// The position of the document that a dotted path leads into, and the keys within it.
+    fn find<'a>(&self, path: &'a str) -> Option<(usize, Vec<&'a str>)> {
+        let mut keys = Vec::from_iter(path.split('.'));
+        if !path.starts_with(char::is_uppercase) {
+            return Some((0, keys));
+        }
+        let kind = tree!(keys.remove(0));
+        Some((self.0.iter().position(|document| document.get(&["kind"]) == Some(&kind))?, keys))
+    }
+
+    fn get(&self, path: &str) -> Option<&Tree> {
+        let (position, keys) = self.find(path)?;
+        self.0[position].get(&keys).filter(|found| **found != Tree::Null)
+    }
+
+    /// Nothing happens if there is no such document.
+    fn set(&mut self, path: &str, value: impl Into<Tree>) {
+        if let Some((position, keys)) = self.find(path) {
+            self.0[position].set(&keys, value);
+        }
+    }
+
+    fn take(&mut self, path: &str) -> Option<Tree> {
+        let value = self.get(path).cloned()?;
+        self.set(path, Tree::Null);
+        Some(value)
+    }
+
+    fn list(&self, path: &str) -> Vec<Tree> {
+        if let Some(Tree::List(items)) = self.get(path) { items.clone() } else { Vec::new() }
+    }
+
+    fn text(&self) -> Text {
+        numeral::unquote(Tree::yaml_documents(self.0.iter().cloned().map(Tree::without_nulls)))
+    }
 }
 
 impl Configuration {
     pub fn new(
-        settings: &Talos,
-        cluster: &Cluster,
+        context: &Context,
         machine: &Machine,
-        release: &Release,
+        facts: &MachineFacts,
         installer: &str,
+        patches: &[Patch],
     ) -> Answer<Self> {
-        let control_plane = machine.role == CONTROL_PLANE;
-        let secrets = Secrets::of(cluster);
-        let facts = Facts { settings, cluster, machine, release, secrets, control_plane };
-        let mut main = tree!({
-            "version": "v1alpha1",
-            "debug": false,
-            "persist": true,
-            "machine": facts.machine_section(installer)?,
-            "cluster": facts.cluster_section(),
-        });
-        if control_plane {
-            main.merge(tree!({ "cluster": facts.control_plane_section() }));
+        let touched = |path: &str| patches.iter().rfind(|patch| patch.touches(path));
+        let disk = ["machine.install.disk", "machine.install.diskSelector"];
+        let size = size_of_install_disk(machine, facts)
+            .filter(|_| disk.into_iter().find_map(touched).is_none());
+        let generated = Documents(Generator::new(context, machine, installer, size).documents()?);
+        let mut patched = generated.clone();
+        for patch in patches {
+            patch.apply(&mut patched.0).map_err(|problem| vec![problem])?;
         }
-        let hostname = if release.since(12) {
-            Some(tree!({
-                "apiVersion": "v1alpha1",
-                "kind": "HostnameConfig",
-                "auto": "off",
-                "hostname": &machine.name,
-            }))
-        } else {
-            main.set(&["machine", "network", "hostname"], &machine.name);
-            None
-        };
-        let documents = std::iter::once(main.without_nulls()).chain(hostname).collect();
-        Ok(Self { documents, secrets })
-    }
+        for (key, kind) in schema::CONFLICTS {
+            if let Some(patch) =
+                patched.get(key).and(patched.get(kind)).and(touched(key).or(touched(kind)))
+            {
+                let help = match context.release.has_documents() {
+                    true => format!(
+                        "patch `{kind}`, or set `defaults-version: v1.13` to keep the earlier keys"
+                    ),
+                    false => format!(
+                        "patch `{key}`, or set `defaults-version: v1.14` to move to the new documents"
+                    ),
+                };
+                let message = format!("Talos does not take `{key}` beside a `{kind}`");
+                return Err(vec![patch.problem(message).help(help)]);
+            }
+        }
 
-    pub fn patch(&mut self, patch: &Patch) -> Answer<()> {
-        patch.apply(&mut self.documents).map_err(|problem| vec![problem])
+        let mut finished = patched.clone();
+        for path in GIVING_WAY {
+            let all = finished.list(path);
+            if let Some(theirs @ [_, ..]) = all.strip_prefix(&*generated.list(path)) {
+                finished.set(path, theirs.to_vec());
+            }
+        }
+        select_physical_links(&mut finished, &generated);
+        let domains = "machine.network.searchDomains";
+        if context.release.since(9)
+            && touched(domains).is_none()
+            && !facts.search_domains.is_empty()
+        {
+            finished.set(domains, &facts.search_domains);
+        }
+        move_to_resolver(&mut finished);
+        keep_flannel_private(&mut finished, context, machine);
+        Ok(Self { patched, finished, secrets: Secrets::of(context.cluster) })
     }
 
     pub fn text(&self) -> Text {
-        Tree::yaml_documents(self.documents.iter().cloned())
+        self.finished.text()
     }
 
     /// The same with a kubelet flag that has no effect, and that nobody sets.
-    pub fn with_idle_kubelet_flag(&self) -> Self {
-        let mut documents = self.documents.clone();
-        documents[0].set(&["machine", "kubelet", "extraArgs", "help"], "false");
-        Self { documents, secrets: self.secrets }
+    pub fn with_idle_kubelet_flag(&self) -> Text {
+        let mut documents = self.finished.clone();
+        let kubelet = if documents.get("KubeletConfig").is_some() {
+            "KubeletConfig"
+        } else {
+            "machine.kubelet"
+        };
+        documents.set(&format!("{kubelet}.extraArgs.help"), "false");
+        documents.text()
+    }
+
+    /// The oldest minor version of Talos that knows each of its kinds.
+    pub fn oldest_reader(&self) -> u32 {
+        let kinds =
+            self.finished.0.iter().filter_map(|document| match document.get(&["kind"])? {
+                Tree::Text(kind) => Some(schema::first_version(&kind.to_string())),
+                _ => None,
+            });
+        kinds.max().unwrap_or_default()
     }
 
     /// Everything but what changes without disturbing a service.
     pub fn needing_restart(&self) -> Tree {
-        let mut documents = self.documents.clone();
-        for harmless in ["install", "nodeAnnotations", "nodeLabels"] {
-            documents[0].set(&["machine", harmless], Tree::Null);
-        }
-        Tree::List(documents)
+        let mut documents = self.patched.clone();
+        HARMLESS.iter().for_each(|path| documents.set(path, Tree::Null));
+        Tree::List(documents.0)
     }
 
-    /// The part whose change makes Talos reboot, and etcd's, which it reads only at the start.
+    /// What Talos reads only at boot.
     pub fn needing_reboot(&self) -> Tree {
-        let mut machine = self.documents[0].get(&["machine"]).cloned().unwrap_or_default();
+        let mut machine = self.patched.get("machine").cloned().unwrap_or_default();
         APPLIED_AT_ONCE.iter().for_each(|key| machine.set(&[key], Tree::Null));
         FEATURES_APPLIED_AT_ONCE.iter().for_each(|key| machine.set(&["features", key], Tree::Null));
-        tree!({ "machine": machine, "etcd": self.documents[0].get(&["cluster", "etcd"]) })
-            .without_nulls()
+        let mut part = tree!({ "machine": machine, "etcd": self.patched.get("cluster.etcd") });
+        READ_AT_BOOT.iter().for_each(|kind| part.set(&[kind], self.patched.get(kind)));
+        part.without_nulls()
     }
 
     /// The most that a new value of a supplied secret could cost. No text here shows that change.
@@ -124,163 +216,65 @@ impl Configuration {
     }
 }
 
-struct Facts<'a> {
-    settings: &'a Talos,
-    cluster: &'a Cluster,
-    machine: &'a Machine,
-    release: &'a Release<'a>,
-    secrets: Secrets,
-    control_plane: bool,
-}
-
-impl Facts<'_> {
-    fn machine_section(&self, installer: &str) -> Answer<Tree> {
-        let Self { settings, cluster, machine, release, secrets, control_plane } = *self;
-        let before_1_12 = (!release.since(12)).then_some(true);
-        let luks = || tree!({ "provider": "luks2", "keys": [{ "nodeID": {}, "slot": 0 }] });
-        let encryption = || tree!({ "state": luks(), "ephemeral": luks() });
-        Ok(tree!({
-            "type": if control_plane { "controlplane" } else { "worker" },
-            "token": secrets.word(secrets::TRUSTD_TOKEN),
-            "ca": secrets.authority(secrets::TALOS_CA, control_plane),
-            "certSANs": &settings.extra_sans,
-            "kubelet": self.kubelet(),
-            "network": network::section(cluster, machine)?,
-            "install": {
-                "disk": &machine.root_disk,
-                "image": installer,
-                "wipe": false,
-                "grubUseUKICmdline": release.since(12).then_some(true),
-            },
-            "features": {
-                "rbac": before_1_12,
-                "stableHostname": before_1_12,
-                "apidCheckExtKeyUsage": before_1_12,
-                "diskQuotaSupport": true,
-                "kubePrism": { "enabled": settings.kubeprism, "port": 7445 },
-                "hostDNS": {
-                    "enabled": true,
-                    "forwardKubeDNSToHost": release.since(8).then_some(true),
-                },
-            },
-            "nodeLabels": self.labels(),
-            "systemDiskEncryption": settings.disk_encryption.then(encryption),
-        }))
-    }
-
-    /// Taints go to the kubelet because a node may not taint itself once it has registered.
-    fn kubelet(&self) -> Tree {
-        let taint = |taint: &Taint| tree!({ "key": &taint.key, "value": &taint.value, "effect": taint.effect.to_string() });
-        let taints = unless_empty(self.machine.taints.iter().map(taint).collect());
-        let subnets = network::node_subnets(self.cluster, self.machine);
-        tree!({
-            "image": format!("ghcr.io/siderolabs/kubelet:{}", self.release.kubernetes),
-            "defaultRuntimeSeccompProfileEnabled": true,
-            "disableManifestsDirectory": true,
-            "nodeIP": subnets.map(|subnets| tree!({ "validSubnets": subnets })),
-            "extraConfig": taints.map(|taints| tree!({ "registerWithTaints": taints })),
-        })
-    }
-
-    fn labels(&self) -> Option<BTreeMap<String, String>> {
-        let mut labels = BTreeMap::new();
-        if self.control_plane && self.release.since(8) {
-            let key = "node.kubernetes.io/exclude-from-external-load-balancers";
-            labels.insert(key.to_owned(), String::new());
+/// A bond, bridge or VLAN has the MAC of its link, and would get the address too.
+fn select_physical_links(documents: &mut Documents, generated: &Documents) {
+    const PATH: &str = "machine.network.interfaces";
+    let (ours, mut interfaces) = (generated.list(PATH), documents.list(PATH));
+    for interface in &mut interfaces {
+        if ours.iter().any(|own| own.get(&["deviceSelector"]) == interface.get(&["deviceSelector"]))
+        {
+            interface.set(&["deviceSelector", "physical"], true);
         }
-        labels.extend(self.machine.labels.iter().filter(|(key, _)| node_may_set(key)).cloned());
-        (!labels.is_empty()).then_some(labels)
     }
-
-    fn cluster_section(&self) -> Tree {
-        let Self { settings, cluster, release, secrets, control_plane, .. } = *self;
-        let cni = match &settings.cni {
-            Cni::Flannel => Tree::Null,
-            Cni::None => tree!({ "name": "none" }),
-            Cni::Urls(urls) => tree!({ "name": "custom", "urls": urls }),
-        };
-        tree!({
-            "id": secrets.word(secrets::CLUSTER_ID),
-            "secret": secrets.word(secrets::CLUSTER_SECRET),
-            "token": secrets.word(secrets::BOOTSTRAP_TOKEN),
-            "ca": secrets.authority(secrets::KUBERNETES_CA, control_plane),
-            "clusterName": (control_plane || release.since(8)).then_some(&cluster.name),
-            "controlPlane": { "endpoint": format!("https://{}", cluster.endpoint) },
-            "network": {
-                "cni": cni,
-                "dnsDomain": &settings.dns_domain,
-                "podSubnets": &cluster.pod_ranges,
-                "serviceSubnets": &cluster.service_ranges,
-            },
-            "discovery": {
-                "enabled": true,
-                "registries": { "kubernetes": { "disabled": true }, "service": {} },
-            },
-        })
-    }
-
-    fn control_plane_section(&self) -> Tree {
-        let Self { settings, cluster, machine, release, secrets, .. } = *self;
-        let endpoint = (!release.since(12)).then_some(&cluster.endpoint.host);
-        let names: Vec<_> = endpoint.into_iter().chain(&settings.extra_sans).collect();
-        let manifests = (settings.inline_manifests.iter())
-            .map(|(name, contents)| tree!({ "name": name, "contents": contents }));
-        tree!({
-            "secretboxEncryptionSecret": secrets.word(secrets::SECRETBOX_KEY),
-            "aggregatorCA": secrets.authority(secrets::AGGREGATOR_CA, true),
-            "serviceAccount": secrets.service_account(),
-            "apiServer": {
-                "image": release.image("kube-apiserver"),
-                "certSANs": unless_empty(names),
-                "disablePodSecurityPolicy": (!release.since(12)).then_some(true),
-                "admissionControl": [pod_security()],
-                "auditPolicy": {
-                    "apiVersion": "audit.k8s.io/v1",
-                    "kind": "Policy",
-                    "rules": [{ "level": "Metadata" }],
-                },
-            },
-            "controllerManager": { "image": release.image("kube-controller-manager") },
-            "scheduler": { "image": release.image("kube-scheduler") },
-            "proxy": {
-                "image": release.image("kube-proxy"),
-                "disabled": (!settings.kube_proxy).then_some(true),
-            },
-            "etcd": {
-                "ca": secrets.authority(secrets::ETCD_CA, true),
-                "advertisedSubnets": network::cluster_subnet(machine).map(|net| vec![net.to_string()]),
-            },
-            "inlineManifests": unless_empty(manifests.collect()),
-            "allowSchedulingOnControlPlanes": settings.schedule_on_control_planes.then_some(true),
-        })
+    if let Some(interfaces) = unless_empty(interfaces) {
+        documents.set(PATH, interfaces);
     }
 }
 
-fn pod_security() -> Tree {
-    tree!({
-        "name": "PodSecurity",
-        "configuration": {
-            "apiVersion": "pod-security.admission.config.k8s.io/v1alpha1",
-            "kind": "PodSecurityConfiguration",
-            "defaults": {
-                "enforce": "baseline",
-                "enforce-version": "latest",
-                "audit": "restricted",
-                "audit-version": "latest",
-                "warn": "restricted",
-                "warn-version": "latest",
-            },
-            "exemptions": { "namespaces": ["kube-system"], "runtimeClasses": [], "usernames": [] },
-        },
-    })
+/// Talos takes the resolver's settings from one document only. What that one has stays.
+fn move_to_resolver(documents: &mut Documents) {
+    if documents.get(RESOLVER).is_none() {
+        return;
+    }
+    let servers = documents.list("machine.network.nameservers");
+    let servers =
+        servers.into_iter().map(|address| tree!({ "address": address })).collect::<Tree>();
+    let moved = [
+        (
+            documents.take("machine.network.nameservers").and(Some(servers)),
+            "nameservers".to_owned(),
+        ),
+        (documents.take("machine.network.searchDomains"), "searchDomains.domains".to_owned()),
+        (
+            documents.take("machine.network.disableSearchDomain"),
+            "searchDomains.disableDefault".to_owned(),
+        ),
+    ];
+    for (value, key) in moved {
+        let path = format!("{RESOLVER}.{key}");
+        if value.is_some() && documents.get(&path).is_none() {
+            documents.set(&path, value);
+        }
+    }
 }
 
-/// Kubernetes lets a node set few labels in its own domains. One that it refuses would hold up
-/// all that Talos sets, so those are left to the host.
-fn node_may_set(label: &str) -> bool {
-    let domain = format!(".{}", label.split_once('/').map_or("", |(domain, _)| domain));
-    let within = |parents: [&str; 2]| parents.iter().any(|parent| domain.ends_with(parent));
-    !within([".kubernetes.io", ".k8s.io"])
-        || within([".node.kubernetes.io", ".kubelet.kubernetes.io"])
-        || matches!(label, "topology.kubernetes.io/region" | "topology.kubernetes.io/zone")
+/// Flannel takes the NIC of the default route, which is the public one where there is one.
+fn keep_flannel_private(documents: &mut Documents, context: &Context, machine: &Machine) {
+    let is_needed =
+        machine.role == CONTROL_PLANE && context.pools.values().any(|pool| pool.public_nic);
+    let Some(subnet) = network::cluster_subnet(machine).filter(|_| is_needed) else { return };
+    const NAME: &str = "cluster.network.cni.name";
+    let path = match documents.get(NAME) {
+        _ if context.release.has_documents() => "KubeFlannelCNIConfig.extraArgs",
+        Some(name) if *name != tree!("flannel") => return,
+        _ => {
+            documents.set(NAME, "flannel");
+            "cluster.network.cni.flannel.extraArgs"
+        }
+    };
+    let mut flags = documents.list(path);
+    if !flags.iter().any(|flag| flag.json().to_string().contains("-iface")) {
+        flags.push(format!("--iface-can-reach={}", subnet.network()).into());
+        documents.set(path, flags);
+    }
 }

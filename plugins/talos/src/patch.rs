@@ -1,49 +1,44 @@
-//! Users' strategic merge patches, applied by Talos's rules.
-
-use std::collections::BTreeMap;
+//! Users' strategic merge patches.
 
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::kubernetes::Flags;
 use serde_json::{Map, Value};
 
-use crate::secrets;
+use crate::facts::Context;
+use crate::merge::{fields, fresh, is_deletion, merge};
+use crate::numeral::{numeral, unmarked};
+use crate::{schema, secrets};
 
-const DIRECTIVE: &str = "$patch";
 const SECRET: &str = "$secret";
+const FILE: &str = "$file";
 const TOP_LEVEL: [&str; 5] = ["version", "debug", "persist", "machine", "cluster"];
 const IDENTITY: [&str; 3] = ["apiVersion", "kind", "name"];
 
-/// Values that a patch replaces whole. A path starts with its document's kind, if it has one.
-const REPLACED: &[&str] = &[
-    "cluster.apiServer.auditPolicy",
-    "cluster.network.podSubnets",
-    "cluster.network.serviceSubnets",
-    "NetworkRuleConfig.ingress",
-    "NetworkRuleConfig.portSelector.ports",
-];
-/// Lists whose items merge when they agree on the first of these keys that the patch gives.
-const KEYED: &[(&str, &[&str])] = &[
-    ("cluster.apiServer.admissionControl", &["name"]),
-    ("machine.network.interfaces", &["interface", "deviceSelector"]),
-    ("machine.network.interfaces.vlans", &["vlanId"]),
-    ("ExtensionServiceConfig.configFiles", &["mountPath"]),
-];
 /// What the engine relies on, and where it is set instead.
-const RESERVED: &[(&str, &str)] = &[
-    ("machine.type", "it follows the pool's `role`"),
-    ("machine.network.hostname", "a node has its machine's name"),
-    ("HostnameConfig", "a node has its machine's name"),
-    ("machine.ca", "supply a `secrets.yaml` as `secrets.talos`"),
-    ("cluster.ca", "supply a `secrets.yaml` as `secrets.talos`"),
-    ("machine.install.image", "set `schematic` or `installer`, which upgrades use too"),
-    ("cluster.network.dnsDomain", "set `dns-domain`"),
-    ("cluster.network.podSubnets", "set `pod-ranges`"),
-    ("cluster.network.serviceSubnets", "set `service-ranges`"),
+const RESERVED: &[(&[&str], &str)] = &[
+    (&["machine.type"], "it follows the pool's `role`"),
+    (&["machine.network.hostname", "HostnameConfig"], "a node has its machine's name"),
+    (
+        &["machine.ca", "cluster.ca", "KubeAPIServerCAConfig.issuingCA"],
+        "supply a `secrets.yaml` as `secrets.talos`",
+    ),
+    (
+        &["machine.install.image", "UnattendedInstallConfig.installer"],
+        "set `schematic` or `installer`, which upgrades use too",
+    ),
+    (&["cluster.network.dnsDomain", "KubeNetworkConfig.dnsDomain"], "set `dns-domain`"),
+    (&["cluster.network.podSubnets", "KubeNetworkConfig.podSubnets"], "set `pod-ranges`"),
+    (
+        &["cluster.network.serviceSubnets", "KubeNetworkConfig.serviceSubnets"],
+        "set `service-ranges`",
+    ),
 ];
 
+/// One document of a patch.
 pub struct Patch {
     /// Where it stands in the cluster document.
     pointer: String,
+    file: Option<String>,
     /// Empty for the main document.
     kind: String,
     body: Tree,
@@ -52,74 +47,112 @@ pub struct Patch {
 }
 
 impl Patch {
-    pub fn list(pointer: String, bodies: &[Map<String, Value>]) -> impl Iterator<Item = Self> {
-        bodies.iter().enumerate().map(move |(position, body)| {
-            let mut secrets = Vec::new();
-            Self {
-                pointer: format!("{pointer}/{position}"),
-                kind: body.get("kind").and_then(Value::as_str).unwrap_or_default().to_owned(),
-                body: with_secrets(&Value::Object(body.clone()), &mut secrets).without_nulls(),
-                secrets,
+    /// The host has added their `documents` to those that name a file.
+    pub fn list(context: &Context, at: &str, written: &[Map<String, Value>]) -> Vec<Self> {
+        let mut patches = Vec::new();
+        for (position, patch) in written.iter().enumerate() {
+            let mut add = |pointer: String, body: &Value| {
+                let mut secrets = Vec::new();
+                patches.push(Self {
+                    file: patch.get(FILE).and_then(Value::as_str).map(str::to_owned),
+                    kind: body["kind"].as_str().unwrap_or_default().to_owned(),
+                    body: read(context, &pointer, body, &mut secrets).without_nulls(),
+                    pointer,
+                    secrets,
+                });
+            };
+            match patch.get(FILE).and(patch.get("documents")).and_then(Value::as_array) {
+                Some(documents) => (documents.iter().enumerate())
+                    .for_each(|(n, body)| add(format!("{at}/{position}/documents/{n}"), body)),
+                None => add(format!("{at}/{position}"), &patch.clone().into()),
             }
-        })
+        }
+        patches
     }
 
     /// Refuses what is wrong for any machine, and returns the supplied secrets that it names.
-    pub fn check(self, supplied: &[String]) -> Result<Vec<String>, Problem> {
-        if self.kind.is_empty() {
+    pub fn check(self, context: &Context) -> Result<Vec<String>, Problem> {
+        let help = "start with `machine` or `cluster`, or give `apiVersion` and `kind`; \
+                    JSON 6902 patches are not supported";
+        let (kind, first) = (&self.kind, schema::first_version(&self.kind));
+        if !matches!(self.body, Tree::Map(_)) {
+            return Err(self.problem("a patch must be a map").help(help));
+        } else if kind.is_empty() {
             let mut keys = fields(&self.body).map(|(key, _)| key);
             if let Some(key) = keys.find(|key| !TOP_LEVEL.contains(&key.as_str())) {
-                return Err(self.problem(format!("a patch cannot start with `{key}`")).help(
-                    "start with `machine` or `cluster`, or give `apiVersion` and `kind`; \
-                     JSON 6902 patches are not supported",
-                ));
+                return Err(self.problem(format!("a patch cannot start with `{key}`")).help(help));
             }
         } else if self.body.get(&["apiVersion"]).is_none() {
             return Err(self.problem("a document with a `kind` needs an `apiVersion`"));
+        } else if first > context.release.minor {
+            let message = format!("Talos {} has no `{kind}`", context.release.talos);
+            return Err(self.problem(message).help(format!("it came with Talos 1.{first}")));
         }
-        if let Some((path, instead)) = RESERVED.iter().find(|(path, _)| self.touches(path)) {
-            return Err(self.problem(format!("a patch may not change `{path}`")).help(*instead));
+        for (paths, instead) in RESERVED {
+            if let Some(path) = paths.iter().find(|path| self.touches(path)) {
+                return Err(self
+                    .problem(format!("a patch may not change `{path}`"))
+                    .help(*instead));
+            }
         }
-        match self.secrets.iter().find(|name| !supplied.contains(name)) {
+        match self.secrets.iter().find(|name| !context.cluster.supplied_secrets.contains(name)) {
             Some(name) => Err(self.problem(format!("there is no `{name}` under `secrets`"))),
             None => Ok(self.secrets),
         }
     }
 
-    /// Whether it sets or deletes the value at a dotted path.
-    pub fn touches(&self, path: &str) -> bool {
-        if !self.kind.is_empty() {
-            return self.kind == path;
-        }
+    /// What it has at a dotted path, or the deletion that takes that path away. A path starts with
+    /// its document's kind, if it has one.
+    fn at(&self, path: &str) -> Option<&Tree> {
         let mut keys = path.split('.');
-        let found = keys.try_fold(&self.body, |tree, key| {
-            if is_deletion(tree) { Some(tree) } else { tree.get(&[key]) }
-        });
-        found.is_some()
+        if !self.kind.is_empty() && keys.next() != Some(&self.kind) {
+            return None;
+        }
+        keys.try_fold(
+            &self.body,
+            |tree, key| if is_deletion(tree) { Some(tree) } else { tree.get(&[key]) },
+        )
     }
 
-    /// Does to `flags` what it does to the `extraArgs` of a component, such as `apiServer`.
-    pub fn change_flags(&self, component: &str, flags: &mut Flags) {
-        let path = ["cluster", component, "extraArgs"];
-        if !self.touches(&path.join(".")) {
-            return;
+    /// Whether it sets or deletes the value at a dotted path.
+    pub fn touches(&self, path: &str) -> bool {
+        self.at(path).is_some()
+    }
+
+    /// Whether Talos installs Flannel after it, if it has a say in that.
+    pub fn installs_flannel(&self) -> Option<bool> {
+        let named = |name: &Tree| is_deletion(name) || *name == tree!("flannel");
+        (self.at("cluster.network.cni.name").filter(|name| **name != tree!("")).map(named))
+            .or_else(|| self.at("KubeFlannelCNIConfig").map(|document| !is_deletion(document)))
+    }
+
+    /// Does to `flags` what it does to the map of flags at a dotted path.
+    pub fn change_flags(&self, path: &str, flags: &mut Flags) {
+        match self.at(path) {
+            Some(given) if is_deletion(given) => *flags = Flags::default(),
+            given => given.into_iter().flat_map(fields).for_each(|(name, value)| {
+                self.set_flag(&format!("{path}.{name}"), name, value, flags);
+            }),
         }
-        let Some(given) = self.body.get(&path).filter(|given| !is_deletion(given)) else {
-            *flags = Flags::default();
-            return;
-        };
-        for (name, value) in fields(given) {
-            let place = format!("{}/{}/{name}", self.pointer, path.join("/"));
-            match value {
-                _ if *value == tree!("") => {}
-                Tree::Text(text) if text.references().next().is_none() => {
-                    flags.set(name, &text.to_string(), &place);
-                }
-                Tree::Bool(_) | Tree::Number(_) => {
-                    flags.set(name, &value.json().to_string(), &place)
-                }
-                _ => flags.remove(name),
+    }
+
+    /// The same for a key that Talos turns into the flag `name`.
+    pub fn change_flag(&self, path: &str, name: &str, flags: &mut Flags) {
+        if let Some(value) = self.at(path) {
+            self.set_flag(path, name, value, flags);
+        }
+    }
+
+    fn set_flag(&self, path: &str, name: &str, value: &Tree, flags: &mut Flags) {
+        let within = path.strip_prefix(&format!("{}.", self.kind)).unwrap_or(path);
+        let place = format!("{}/{}", self.pointer, within.replace('.', "/"));
+        match value {
+            _ if *value == tree!("") => {}
+            Tree::Text(text) if text.references().next().is_none() => {
+                flags.set(name, unmarked(&text.to_string()), &place);
             }
+            Tree::Bool(_) | Tree::Number(_) => flags.set(name, &value.json().to_string(), &place),
+            _ => flags.remove(name),
         }
     }
 
@@ -133,19 +166,26 @@ impl Patch {
                 Ok(())
             }
             Some(position) => merge(&mut documents[position], &self.body, &self.kind),
+            // One patch can then serve both roles, of which only one has the document.
+            None if is_deletion(&self.body) => Ok(()),
             None => fresh(&self.body, &self.kind).map(|document| documents.push(document)),
         };
         outcome.map_err(|message| self.problem(message))
     }
 
-    fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem::new(&self.pointer, message)
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        let file = self.file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
+        Problem::new(&self.pointer, file + &message.into())
     }
 }
 
-fn with_secrets(value: &Value, names: &mut Vec<String>) -> Tree {
+/// With references for its secrets, whose `names` it adds, and its numbers as they were written.
+fn read(context: &Context, at: &str, value: &Value, names: &mut Vec<String>) -> Tree {
+    let inside = |key: &str| format!("{at}/{}", key.replace('~', "~0").replace('/', "~1"));
     match value {
-        Value::Array(items) => items.iter().map(|item| with_secrets(item, names)).collect(),
+        Value::Array(items) => (items.iter().enumerate())
+            .map(|(n, item)| read(context, &format!("{at}/{n}"), item, names))
+            .collect(),
         Value::Object(map) => match map.get(SECRET) {
             Some(name) => {
                 let name = name.as_str().map_or_else(|| name.to_string(), str::to_owned);
@@ -153,97 +193,12 @@ fn with_secrets(value: &Value, names: &mut Vec<String>) -> Tree {
                 names.push(name);
                 reference.into()
             }
-            None => Tree::map(map.iter().map(|(key, value)| (key, with_secrets(value, names)))),
+            None => {
+                Tree::map(map.iter().map(|(key, it)| (key, read(context, &inside(key), it, names))))
+            }
         },
-        scalar => scalar.into(),
-    }
-}
-
-fn merge(ours: &mut Tree, theirs: &Tree, path: &str) -> Result<(), String> {
-    match (ours, theirs) {
-        (ours, _) if REPLACED.contains(&path) => *ours = fresh(theirs, path)?,
-        (Tree::Map(ours), Tree::Map(theirs)) => merge_maps(ours, theirs, path)?,
-        (Tree::List(ours), Tree::List(theirs)) => merge_lists(ours, theirs, path)?,
-        (Tree::Map(_), _) => return Err(format!("`{path}` must be a map")),
-        (Tree::List(_), _) => return Err(format!("`{path}` must be a list")),
-        (_, Tree::Map(_) | Tree::List(_)) => return Err(format!("`{path}` must be one value")),
-        // Talos cannot tell these from a key that the patch leaves out.
-        _ if *theirs == tree!("") || *theirs == tree!(0) => {}
-        (ours, _) => *ours = theirs.clone(),
-    }
-    Ok(())
-}
-
-fn merge_maps(
-    ours: &mut BTreeMap<String, Tree>,
-    theirs: &BTreeMap<String, Tree>,
-    parent: &str,
-) -> Result<(), String> {
-    for (key, value) in theirs {
-        let path = if parent.is_empty() { key.clone() } else { format!("{parent}.{key}") };
-        if key == DIRECTIVE {
-            return Err(format!("`{path}` can only be `delete`"));
-        }
-        if is_deletion(value) {
-            ours.remove(key);
-        } else if let Some(existing) = ours.get_mut(key) {
-            merge(existing, value, &path)?;
-        } else {
-            ours.insert(key.clone(), fresh(value, &path)?);
+        scalar => {
+            context.numerals.get(at).map_or_else(|| scalar.into(), |written| numeral(written))
         }
     }
-    Ok(())
-}
-
-fn merge_lists(ours: &mut Vec<Tree>, theirs: &[Tree], path: &str) -> Result<(), String> {
-    let (deletions, additions): (Vec<_>, Vec<_>) =
-        theirs.iter().partition(|item| is_deletion(item));
-    for deletion in deletions {
-        let selector: Vec<_> = fields(deletion).filter(|(key, _)| *key != DIRECTIVE).collect();
-        let selected = |item: &Tree| {
-            !selector.is_empty()
-                && selector.iter().all(|(key, value)| item.get(&[key]) == Some(value))
-        };
-        let position = ours.iter().position(selected);
-        ours.remove(position.ok_or_else(|| format!("`{path}` has no such item to delete"))?);
-    }
-    let keys = KEYED.iter().find(|(list, _)| *list == path).map_or(&[][..], |(_, keys)| keys);
-    for addition in additions {
-        let identity = keys.iter().find_map(|key| Some((key, addition.get(&[key])?)));
-        let existing = identity
-            .and_then(|(key, value)| ours.iter_mut().find(|item| item.get(&[key]) == Some(value)));
-        match existing {
-            Some(item) => merge(item, addition, path)?,
-            None => ours.push(fresh(addition, path)?),
-        }
-    }
-    Ok(())
-}
-
-/// A part of a patch that meets nothing in the configuration.
-fn fresh(tree: &Tree, path: &str) -> Result<Tree, String> {
-    if holds_directive(tree) {
-        return Err(format!("`{DIRECTIVE}` finds nothing to delete under `{path}`"));
-    }
-    Ok(tree.clone())
-}
-
-fn holds_directive(tree: &Tree) -> bool {
-    match tree {
-        Tree::List(items) => items.iter().any(holds_directive),
-        _ => fields(tree).any(|(key, value)| key == DIRECTIVE || holds_directive(value)),
-    }
-}
-
-fn is_deletion(tree: &Tree) -> bool {
-    tree.get(&[DIRECTIVE]) == Some(&tree!("delete"))
-}
-
-fn fields(tree: &Tree) -> impl Iterator<Item = (&String, &Tree)> {
-    match tree {
-        Tree::Map(map) => Some(map),
-        _ => None,
-    }
-    .into_iter()
-    .flatten()
 }

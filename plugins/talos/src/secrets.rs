@@ -151,12 +151,22 @@ impl Secrets {
     pub fn authority(self, ca: Ca, with_key: bool) -> Tree {
         let label =
             if ca.algorithm == KeyAlgorithm::Ed25519 { ED25519_LABEL } else { "EC PRIVATE KEY" };
-        let key = if with_key { self.key(private_key(ca.name), label).into() } else { tree!("") };
+        let key = self.key(private_key(ca.name), label).with(Transform::Base64);
+        let key = if with_key { key.into() } else { tree!("") };
         tree!({ "crt": certificate(ca.name).with(Transform::Base64), "key": key })
     }
 
-    pub fn service_account(self) -> Tree {
-        tree!({ "key": self.key(secret(SERVICE_ACCOUNT), "RSA PRIVATE KEY") })
+    /// The same for the documents that hold PEM as it is.
+    pub fn plain_authority(self, ca: Ca, with_key: bool) -> Tree {
+        if !with_key {
+            return tree!({ "acceptedCAs": [certificate(ca.name)] });
+        }
+        let key = self.key(private_key(ca.name), "EC PRIVATE KEY");
+        tree!({ "issuingCA": { "cert": certificate(ca.name), "key": key } })
+    }
+
+    pub fn service_account_key(self) -> Reference {
+        self.key(secret(SERVICE_ACCOUNT), "RSA PRIVATE KEY")
     }
 
     fn key(self, key: Reference, label: &str) -> Reference {
@@ -164,7 +174,6 @@ impl Secrets {
             Self::Generated => key.with(Transform::PemLabel(label.to_owned())),
             Self::Supplied => key,
         }
-        .with(Transform::Base64)
     }
 }
 
@@ -213,7 +222,7 @@ pub fn talosconfig(cluster: &Cluster, peers: &[Peer]) -> Text {
         "endpoints": control_planes.map(peer_address).collect::<Tree>(),
         "ca": certificate(TALOS_CA.name).with(Transform::Base64),
         "crt": certificate(ADMIN).with(Transform::Base64),
-        "key": Secrets::Generated.key(private_key(ADMIN), ED25519_LABEL),
+        "key": Secrets::Generated.key(private_key(ADMIN), ED25519_LABEL).with(Transform::Base64),
     });
     tree!({ "context": &cluster.name, "contexts": { (cluster.name): context } }).yaml()
 }

@@ -7,31 +7,38 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::facts::Context;
 use crate::patch::Patch;
-use crate::release::Release;
 
+pub const FLANNEL_PORT: u16 = 4789;
 const SETTINGS: &str = "/flavour/settings";
-/// Image Factory's ID for Talos with nothing added.
-const PLAIN_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 type Patches = Vec<Map<String, Value>>;
 
-/// Talos Linux 1.7 to 1.12, managed through its own API.
+/// Talos Linux 1.7 to 1.14, managed through its own API.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Talos {
     /// The exact version of Kubernetes, such as `v1.34.3`.
     pub(crate) kubernetes: String,
-    /// The ID of the Image Factory schematic that machines install and upgrade to.
-    schematic: Option<String>,
+    /// The version of Talos whose defaults the configuration has, such as `v1.11`. By default the
+    /// one that the cluster was founded with.
+    pub(crate) defaults_version: Option<String>,
+    /// The ID of the Image Factory schematic that machines install and upgrade to. By default the
+    /// one in the image's address.
+    pub(crate) schematic: Option<String>,
     /// An installer image without its tag, in place of a schematic.
-    installer: Option<String>,
+    pub(crate) installer: Option<String>,
     /// The platform that the boot image was built for. By default `openstack` on OpenStack,
     /// `metal` for an ISO with DHCP, and otherwise `nocloud`.
-    platform: Option<Platform>,
-    /// Encrypts the STATE and EPHEMERAL partitions with LUKS2, keyed by the machine's UUID.
+    pub(crate) platform: Option<Platform>,
+    /// Machines boot a Secure Boot image, and install and upgrade to such.
     #[serde(default)]
-    pub(crate) disk_encryption: bool,
+    pub(crate) secure_boot: bool,
+    /// Encrypts the STATE and EPHEMERAL partitions with LUKS2. With `true` the key is the machine's
+    /// UUID, and with `tpm` its TPM holds it.
+    #[serde(default)]
+    disk_encryption: DiskEncryption,
     /// The network plugin that Talos installs.
     #[serde(default)]
     pub(crate) cni: Cni,
@@ -65,16 +72,39 @@ pub struct Talos {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct PoolSettings {
-    schematic: Option<String>,
+    pub schematic: Option<String>,
     #[serde(default)]
     patches: Patches,
+    /// By the machine's name.
+    #[serde(default)]
+    machine_patches: BTreeMap<String, Patches>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum DiskEncryption {
+    Switch(bool),
+    Keyed(Encryption),
+}
+
+impl Default for DiskEncryption {
+    fn default() -> Self {
+        Self::Switch(false)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Encryption {
+    NodeId,
+    Tpm,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Platform {
+pub enum Platform {
     Metal,
     Nocloud,
     Openstack,
@@ -109,31 +139,36 @@ impl PoolSettings {
     }
 }
 
-impl Talos {
-    /// A machine's patches, in the order in which they apply.
-    pub(crate) fn patches(&self, role: &str, pool: &str, settings: &PoolSettings) -> Vec<Patch> {
+impl Context<'_> {
+    /// Those of a pool's machines, and then those of one of them, in the order in which they apply.
+    pub fn patches(&self, role: &str, pool: &str, own: &PoolSettings, machine: &str) -> Vec<Patch> {
         let (key, for_role) = match role {
-            CONTROL_PLANE => ("control-plane-patches", &self.control_plane_patches),
-            _ => ("worker-patches", &self.worker_patches),
+            CONTROL_PLANE => ("control-plane-patches", &self.settings.control_plane_patches),
+            _ => ("worker-patches", &self.settings.worker_patches),
         };
-        Patch::list(format!("{SETTINGS}/patches"), &self.patches)
-            .chain(Patch::list(format!("{SETTINGS}/{key}"), for_role))
-            .chain(Patch::list(format!("{}/patches", pool_path(pool)), &settings.patches))
-            .collect()
+        let for_machine = own.machine_patches.get(machine).map_or(&[][..], Vec::as_slice);
+        let lists = [
+            (format!("{SETTINGS}/patches"), &self.settings.patches[..]),
+            (format!("{SETTINGS}/{key}"), for_role),
+            (format!("{}/patches", pool_path(pool)), &own.patches),
+            (format!("{}/machine-patches/{machine}", pool_path(pool)), for_machine),
+        ];
+        lists.iter().flat_map(|(at, written)| Patch::list(self, at, written)).collect()
     }
 
     /// Finds what is wrong with the settings of the cluster and its pools. If nothing is, returns
     /// the secrets that patches name, each with the roles that get it.
-    pub(crate) fn check(&self, cluster: &Cluster) -> Answer<BTreeMap<String, BTreeSet<String>>> {
-        let mut problems = self.own_problems();
+    pub fn check(&self) -> Answer<BTreeMap<String, BTreeSet<String>>> {
+        let mut problems = self.settings.own_problems();
         let mut secrets = BTreeMap::<_, BTreeSet<_>>::new();
-        for pool in &cluster.pools {
-            let settings = PoolSettings::read(&pool.name, &pool.settings)?;
-            problems.extend(self.schematic_problem(&pool_path(&pool.name), &settings.schematic));
-            for patch in self.patches(&pool.role, &pool.name, &settings) {
-                match patch.check(&cluster.supplied_secrets) {
+        for PoolSummary { name, role, settings, .. } in &self.cluster.pools {
+            let own = PoolSettings::read(name, settings)?;
+            problems.extend(self.settings.schematic_problem(&pool_path(name), &own.schematic));
+            let machines = own.machine_patches.keys().map(String::as_str).chain([""]);
+            for patch in machines.flat_map(|machine| self.patches(role, name, &own, machine)) {
+                match patch.check(self) {
                     Ok(names) => names.into_iter().for_each(|name| {
-                        secrets.entry(name).or_default().insert(pool.role.clone());
+                        secrets.entry(name).or_default().insert(role.clone());
                     }),
                     Err(problem) if problems.contains(&problem) => {}
                     Err(problem) => problems.push(problem),
@@ -143,6 +178,21 @@ impl Talos {
         if problems.is_empty() { Ok(secrets) } else { Err(problems) }
     }
 
+    /// The machines that have patches and are in no pool.
+    pub fn unknown_machines(&self) -> Answer<BTreeSet<String>> {
+        let mut unknown = BTreeSet::new();
+        for PoolSummary { name, size, settings, .. } in &self.cluster.pools {
+            // The host leaves out the names of a large pool.
+            if self.pools.get(name).is_some_and(|pool| pool.machines.len() == *size as usize) {
+                unknown.extend(PoolSettings::read(name, settings)?.machine_patches.into_keys());
+            }
+        }
+        unknown.retain(|name| !self.pools.values().any(|pool| pool.machines.contains(name)));
+        Ok(unknown)
+    }
+}
+
+impl Talos {
     fn own_problems(&self) -> Vec<Problem> {
         let at = |key: &str, message: &str| Problem::new(format!("{SETTINGS}/{key}"), message);
         let mut problems = Vec::from_iter(self.schematic_problem(SETTINGS, &self.schematic));
@@ -157,6 +207,10 @@ impl Talos {
         if matches!(self.cni, Cni::Flannel) && !self.kube_proxy {
             let problem = at("kube-proxy", "with Flannel, Services need kube-proxy");
             problems.push(problem.help("set `cni: none` and add a plugin that replaces it"));
+        }
+        if self.encryption() == Some(Encryption::Tpm) && !self.secure_boot {
+            let problem = at("disk-encryption", "the TPM gives its key only to a signed Talos");
+            problems.push(problem.help("set `secure-boot: true`, and boot a Secure Boot image"));
         }
         let is_label = |label: &str| {
             !label.is_empty() && label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
@@ -173,63 +227,19 @@ impl Talos {
         if self.installer.is_some() {
             return Some(problem("`installer` names the image already").help("remove one of them"));
         }
-        let is_id = id.len() == 64 && id.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'));
         let help = "Image Factory gives the ID when you upload a schematic";
-        (!is_id).then(|| problem("a schematic's ID is 64 lower-case hex digits").help(help))
+        (!is_schematic(id))
+            .then(|| problem("a schematic's ID is 64 lower-case hex digits").help(help))
     }
 
-    /// Whether kube-proxy runs the image that goes with `kubernetes`.
-    pub(crate) fn manages_kube_proxy(&self, cluster: &Cluster) -> bool {
-        let pools = cluster.pools.iter().filter(|pool| pool.role == CONTROL_PLANE);
-        let mut patches = pools.flat_map(|pool| {
-            let settings = PoolSettings::read(&pool.name, &pool.settings);
-            settings.map(|own| self.patches(&pool.role, &pool.name, &own)).unwrap_or_default()
-        });
-        self.kube_proxy
-            && !patches.any(|patch| {
-                patch.touches("cluster.proxy.image") || patch.touches("cluster.proxy.disabled")
-            })
-    }
-
-    pub(crate) fn installer_image(
-        &self,
-        cluster: &Cluster,
-        machine: &Machine,
-        pool: &PoolSettings,
-        release: &Release,
-    ) -> Answer<String> {
-        if let Some(installer) = &self.installer {
-            return Ok(format!("{installer}:{}", release.talos));
+    pub(crate) fn encryption(&self) -> Option<Encryption> {
+        match self.disk_encryption {
+            DiskEncryption::Switch(on) => on.then_some(Encryption::NodeId),
+            DiskEncryption::Keyed(key) => Some(key),
         }
-        let schematic = pool.schematic.as_deref().or(self.schematic.as_deref());
-        let schematic = schematic.unwrap_or(PLAIN_SCHEMATIC);
-        let discovered = machine.nics.first().is_some_and(|nic| nic.address.is_none());
-        if discovered && cluster.provider == "proxmox" && schematic == PLAIN_SCHEMATIC {
-            let message = "only a guest agent can report these addresses, and plain Talos has none";
-            let help = "give the pool `addresses`, or boot an image with the \
-                        siderolabs/qemu-guest-agent extension and set `schematic` to its ID";
-            return Err(vec![Problem::new(format!("/pools/{}", machine.pool), message).help(help)]);
-        }
-        // An installer carries its platform, which decides where a machine looks for its network.
-        let repository = match self.platform.unwrap_or_else(|| Platform::usual(cluster, machine)) {
-            Platform::Metal if schematic == PLAIN_SCHEMATIC => {
-                "ghcr.io/siderolabs/installer".to_owned()
-            }
-            Platform::Metal => format!("factory.talos.dev/metal-installer/{schematic}"),
-            Platform::Nocloud => format!("factory.talos.dev/nocloud-installer/{schematic}"),
-            Platform::Openstack => format!("factory.talos.dev/openstack-installer/{schematic}"),
-        };
-        Ok(format!("{repository}:{}", release.talos))
     }
 }
 
-impl Platform {
-    fn usual(cluster: &Cluster, machine: &Machine) -> Self {
-        let dhcp = machine.nics.first().is_some_and(|nic| nic.dhcp);
-        match (cluster.provider.as_str(), machine.boot_source) {
-            ("openstack", _) => Self::Openstack,
-            (_, BootSource::Iso) if dhcp => Self::Metal,
-            _ => Self::Nocloud,
-        }
-    }
+pub fn is_schematic(id: &str) -> bool {
+    id.len() == 64 && id.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
 }

@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 use crate::configuration::Configuration;
 use crate::release::Release;
 
+pub const INSTALLER: &str = "installer";
+pub const CONFIGURATION: &str = "configuration";
 /// Long enough to pull images, install and reboot.
 const BOOT_SECONDS: u32 = 900;
 const UPGRADE_SECONDS: u32 = 1800;
@@ -18,6 +20,7 @@ pub fn for_machine(
     configuration: &Configuration,
     release: &Release,
     installer: &str,
+    follows_installer: bool,
 ) -> Vec<Unit> {
     let control_plane = machine.role == CONTROL_PLANE;
     let services: &[&str] = if control_plane { &["etcd", "kubelet"] } else { &["kubelet"] };
@@ -30,16 +33,19 @@ pub fn for_machine(
         let title = format!("Bring Talos to {}", release.talos);
         step::talos(title, TalosCall::Upgrade(target)).deadline(UPGRADE_SECONDS)
     };
-    // A disk image may hold another version of Talos than the cluster runs.
     let start = |name, moment, bootstrap: Option<Step>| {
-        (unit::once(name, moment).step(apply(true)).step(api()).steps(bootstrap))
-            .steps(healthy())
-            .step(upgrade())
+        unit::once(name, moment).step(apply(true)).step(api()).steps(bootstrap).steps(healthy())
     };
 
-    let mut units = vec![
-        start("join", Moment::Join, None),
-        unit::converge("configuration", Moment::AfterJoin, configuration.cost_of_secrets())
+    // A disk image may hold another version or schematic than the cluster runs. A control plane
+    // that joins may be the second member, which cannot reboot: it waits for `installer`.
+    let mut units = vec![start("join", Moment::Join, None).steps((!control_plane).then(upgrade))];
+    if follows_installer {
+        let unit = unit::converge(INSTALLER, Moment::AfterJoin, Impact::Drain);
+        units.push(unit.step(upgrade()).steps(healthy()));
+    }
+    units.extend([
+        unit::converge(CONFIGURATION, Moment::AfterJoin, configuration.cost_of_secrets())
             .step(apply(false))
             .steps(healthy()),
         cost("service-settings", Impact::Restart, &configuration.needing_restart()),
@@ -47,10 +53,10 @@ pub fn for_machine(
         unit::once("upgrade", Moment::Upgrade).step(upgrade()).steps(healthy()),
         renewal(configuration, apply(false)),
         reconnection(control_plane),
-    ];
+    ]);
     if control_plane {
         let bootstrap = wait("Bootstrap etcd", TalosCall::Bootstrap);
-        units.push(start("initialise", Moment::Initialise, Some(bootstrap)));
+        units.push(start("initialise", Moment::Initialise, Some(bootstrap)).step(upgrade()));
         units.extend(etcd_member(&machine.name));
         units.extend(recovery(apply(true)));
     }
@@ -66,7 +72,7 @@ fn configure(content: Text, allow_maintenance: bool) -> Step {
 /// Only the certificate that the kubelet serves is not rotated by itself. Talos discards it at boot
 /// and when the kubelet's settings change, but not when the service is restarted.
 fn renewal(configuration: &Configuration, change_back: Step) -> Unit {
-    let change = configure(configuration.with_idle_kubelet_flag().text(), false);
+    let change = configure(configuration.with_idle_kubelet_flag(), false);
     unit::once("renew", Moment::Renew)
         .step(change.titled("Have Talos discard the kubelet's certificate"))
         .step(change_back)
@@ -141,17 +147,12 @@ fn etcd_member(name: &str) -> [Unit; 5] {
     ]
 }
 
-/// Talos creates kube-proxy and never updates it, so an upgrade would leave it behind.
-pub fn kube_proxy(release: &Release) -> Unit {
-    let container = tree!({ "name": "kube-proxy", "image": release.image("kube-proxy") });
-    let daemon_set = tree!({
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": { "name": "kube-proxy", "namespace": "kube-system" },
-        "spec": { "template": { "spec": { "containers": [container] } } },
-    });
-    unit::converge("kube-proxy", Moment::AfterInitialise, Impact::Live)
-        .step(step::apply("Set kube-proxy's version", daemon_set.yaml()).deadline(BOOT_SECONDS))
+/// Talos creates CoreDNS, kube-proxy and Flannel and never updates them, so an upgrade would leave
+/// them behind.
+pub fn manifests(release: &Release) -> Unit {
+    let call = TalosCall::ApplyManifests(format!("{} {}", release.talos, release.kubernetes));
+    unit::converge("manifests", Moment::AfterInitialise, Impact::Live)
+        .step(wait("Update what Talos has installed", call).attempts(3))
 }
 
 /// The host waits for a machine that is not ready. No step here asks for retries, which would

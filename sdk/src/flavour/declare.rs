@@ -1,9 +1,12 @@
 //! Builders for what a blueprint declares: roles, secrets, ports and versions.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use crate::Problem;
 use crate::bootstrap::{
     Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol,
     RandomText, Recipe, Role, Secret, SecretSource, Subject, SuppliedSecret, Version,
@@ -115,6 +118,37 @@ pub fn restore_also_loses(blueprint: &mut Blueprint, text: &str) {
 /// Warnings that depend on a machine, such as on its version. The plan shows each text once.
 pub fn warnings(recipe: &mut Recipe, texts: impl IntoIterator<Item = String>) {
     extra(&mut recipe.extra, "warnings", texts.into_iter().collect());
+}
+
+/// Why this machine could not be made as it is described. The host refuses only a run that would
+/// create it, so one that exists can still be changed or deleted.
+pub fn cannot_be_made(recipe: &mut Recipe, Problem { path, message, help }: Problem) {
+    let problem = json!({ "path": path, "message": message, "help": help });
+    extra(&mut recipe.extra, "cannot-be-made", problem);
+}
+
+/// Has the host keep `value` from the founding of the cluster on. Every later call finds it in the
+/// cluster's `extra`, under `remembered`.
+pub fn remember(blueprint: &mut Blueprint, value: Value) {
+    extra(&mut blueprint.extra, "remember", value);
+}
+
+/// What a machine may need of its provider.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Device {
+    /// The channel that a guest agent listens on.
+    GuestAgent,
+    /// UEFI firmware.
+    Uefi,
+    /// A TPM 2.0.
+    Tpm,
+}
+
+/// The devices that each pool's machines need. A provider that can give one does, unless the
+/// cluster file says otherwise.
+pub fn devices(blueprint: &mut Blueprint, by_pool: BTreeMap<&str, Vec<Device>>) {
+    extra(&mut blueprint.extra, "devices", json!(by_pool));
 }
 
 pub(super) fn extra(json: &mut String, key: &str, value: Value) {

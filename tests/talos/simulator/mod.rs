@@ -164,7 +164,7 @@ impl Shared {
         for (&address, vm) in &now {
             let old = before.get(&address).filter(|old| old.serial == vm.serial);
             if old.is_none() {
-                world.machines.insert(address, Machine::new(vm.name(), mac_of(vm), &self.image));
+                world.machines.insert(address, Machine::new(vm, mac_of(vm), &self.image));
             }
             if vm.running && old.is_none_or(|old| old.boots != vm.boots) {
                 world.power_on(address);
@@ -187,13 +187,16 @@ impl Shared {
             return (port == TALOS_PORT).then(|| (pki::maintenance_server(), machine.boot));
         };
         let names = |name: &str| vec![name.to_owned(), address.to_string()];
-        let own = |ca, name| Authority::read(configuration.at(ca)).server(names(name));
+        let own = |ca, name| Authority::read(ca).server(names(name));
+        let kubernetes_ca = configuration.is_control_plane().then(|| configuration.kubernetes_ca());
         let tls = match (port, configuration.is_control_plane()) {
-            (TALOS_PORT, true) => own("/machine/ca", configuration.hostname()),
+            (TALOS_PORT, true) => own(configuration.at("/machine/ca"), configuration.hostname()),
             (TALOS_PORT, false) => (world.authority.as_ref())
                 .filter(|ca| world.has_quorum() && ca.signed(configuration.at("/machine/ca/crt")))?
                 .server(names(configuration.hostname())),
-            _ if machine.runtime.runs("kube-apiserver") => own("/cluster/ca", "kubernetes"),
+            _ if machine.runtime.runs("kube-apiserver") => {
+                own(kubernetes_ca.as_ref()?, "kubernetes")
+            }
             _ => return None,
         };
         Some((tls, machine.boot))
@@ -221,6 +224,13 @@ async fn serve(shared: Arc<Shared>, stream: TcpStream, address: Ipv4Addr, port: 
     let stream = TlsAcceptor::from(tls).accept(stream).await.ok()?;
     let is_admin = stream.get_ref().1.peer_certificates().is_some_and(|it| pki::is_admin(&it[0]));
     let caller = Caller { shared, address, boot, is_admin };
+    let watched = caller.clone();
+    // The client keeps this connection, which a real machine would reset after its reboot.
+    let rebooted = async move {
+        while port == TALOS_PORT || watched.is_current(&watched.shared.world()) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
     let service = hyper::service::service_fn(move |request| {
         let caller = caller.clone();
         async move {
@@ -231,5 +241,8 @@ async fn serve(shared: Arc<Shared>, stream: TcpStream, address: Ipv4Addr, port: 
         }
     });
     let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-    server.serve_connection(TokioIo::new(stream), service).await.ok()
+    tokio::select! {
+        served = server.serve_connection(TokioIo::new(stream), service) => served.ok(),
+        () = rebooted => None,
+    }
 }

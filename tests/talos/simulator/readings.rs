@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use poolwright_remote::talos::messages::*;
+use serde_json::json;
 use tonic::Status;
 
 use super::talos_api::{Reply, pieces};
@@ -143,4 +144,46 @@ pub fn resource(
     };
     let spec = ResourceSpec { yaml: stored.content.to_string() };
     Ok(vec![ResourceResponse { resource: Resource { metadata, spec } }])
+}
+
+pub fn resources(
+    world: &mut World,
+    at: Ipv4Addr,
+    ResourceListRequest { namespace, kind }: ResourceListRequest,
+) -> Reply<ResourceResponse> {
+    let machine = &world.machines[&at];
+    let contents = match (namespace.as_str(), kind.as_str()) {
+        ("runtime", "ExtensionStatuses.runtime.talos.dev") => {
+            let status = |id| json!({ "metadata": { "name": "schematic", "version": id } });
+            Vec::from_iter(machine.schematic.iter().map(status))
+        }
+        ("controlplane", "Manifests.kubernetes.talos.dev") => {
+            let proxy =
+                machine.configuration.as_ref().unwrap().part("KubeProxyConfig", "/cluster/proxy");
+            let workload = |name: &str, image: &str| {
+                let pod = json!({ "containers": [{ "name": name, "image": image }] });
+                json!([{
+                    "apiVersion": "apps/v1", "kind": "DaemonSet",
+                    "metadata": { "name": name, "namespace": "kube-system" },
+                    "spec": { "template": { "spec": pod } },
+                }])
+            };
+            let flannel = format!("flannel:of-{}", machine.version);
+            vec![
+                workload("kube-flannel", &flannel),
+                workload("kube-proxy", proxy["image"].as_str().unwrap()),
+            ]
+        }
+        _ => {
+            return Err(Status::permission_denied(format!(
+                "resource type {kind:?} is not supported"
+            )));
+        }
+    };
+    let listed = contents.iter().enumerate().map(|(id, content)| {
+        let metadata = ResourceMetadata { id: id.to_string(), ..Default::default() };
+        let spec = ResourceSpec { yaml: content.to_string() };
+        ResourceResponse { resource: Resource { metadata, spec } }
+    });
+    Ok(listed.collect())
 }

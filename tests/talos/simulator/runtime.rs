@@ -125,7 +125,7 @@ impl Runtime {
             self.skipped += BEAT_SECONDS;
             self.calm += 1;
         }
-        self.start("kubelet", configuration.at("/machine/kubelet"));
+        self.start("kubelet", configuration.kubelet());
         if configuration.is_control_plane() {
             self.start_pods();
             self.write_manifests(configuration, etcd_is_healthy);
@@ -163,7 +163,8 @@ impl Runtime {
         let mut files = self.put("controlplane", key, policy.clone());
         let mut manifests = Vec::new();
         for (name, kind, key) in COMPONENTS {
-            let flags = &configuration.at("/cluster")[key]["extraArgs"];
+            let document = format!("Kube{}", &kind[..kind.find("s.").unwrap()]);
+            let flags = &configuration.part(&document, &format!("/cluster/{key}"))["extraArgs"];
             let off = configuration.at("/machine/controlPlane")[key]["disabled"] == true;
             let settings = json!({ "enabled": !off, "extraArgs": flags });
             let version = self.put("controlplane", (kind, name), settings);

@@ -12,8 +12,9 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::pki::Authority;
-use super::world::{Configuration, Etcd, Event, World, tag};
+use super::world::{Configuration, Etcd, Event, World};
 use super::{Caller, Pause, readings};
+use crate::fixture::minor;
 
 pub type Reply<T> = Result<Vec<T>, Status>;
 
@@ -30,6 +31,8 @@ pub async fn answer(caller: Caller, request: Request<Incoming>) -> Response<Body
         "Logs" => call.with(readings::log).await,
         "Mounts" => call.with(readings::mounts).await,
         "/cosi.resource.State/Get" => call.with(readings::resource).await,
+        "/cosi.resource.State/List" => call.with(readings::resources).await,
+        "Reboot" => call.with(reboot).await,
         "ServiceRestart" => call.with(restart).await,
         "EtcdRecover" => call.receive_snapshot().await,
         "ServiceList" => call.with(readings::services).await,
@@ -136,10 +139,15 @@ fn apply(
     }
     let in_maintenance = world.machine(at).configuration.is_none();
     let new = Configuration::parse(str::from_utf8(&request.data).unwrap())?;
-    let reboots = world.configure(at, new, request.mode() == ApplyMode::Reboot)?;
+    let reboots = world.configure(at, new, request.mode())?;
     let mode = if reboots || in_maintenance { ApplyMode::Reboot } else { ApplyMode::NoReboot };
     let applied = AppliedConfiguration { mode: mode.into() };
     Ok(vec![ApplyConfigurationResponse { messages: vec![applied] }])
+}
+
+fn reboot(world: &mut World, at: Ipv4Addr, (): ()) -> Reply<Acknowledgement> {
+    world.machine(at).reboot_into(None);
+    done(())
 }
 
 fn bootstrap(world: &mut World, at: Ipv4Addr, request: BootstrapRequest) -> Reply<Acknowledgement> {
@@ -161,8 +169,8 @@ fn restart(
 
 fn kubeconfig(world: &mut World, at: Ipv4Addr, (): ()) -> Reply<Data> {
     let configuration = world.machine(at).configuration.as_ref().unwrap();
-    let file = Authority::read(configuration.at("/cluster/ca"))
-        .kubeconfig(configuration.at("/cluster/controlPlane/endpoint"));
+    let file = Authority::read(&configuration.kubernetes_ca())
+        .kubeconfig(&configuration.part("KubeClusterConfig", "/cluster/controlPlane")["endpoint"]);
     let mut header = tar::Header::new_ustar();
     header.set_size(file.len() as u64);
     header.set_mode(0o600);
@@ -225,7 +233,8 @@ fn upgrade(world: &mut World, at: Ipv4Addr, request: UpgradeRequest) -> Reply<Ac
     }
     if world.machine(at).etcd != Etcd::Empty {
         needs_etcd(world, at)?;
-        if world.members.len() == 2 {
+        // From 1.12 on, it checks only before an upgrade that wipes the data.
+        if world.members.len() == 2 && minor(&world.machine(at).version) < 12 {
             return Err(Status::unknown("etcd member count(2) is insufficient to maintain quorum"));
         }
     }
@@ -233,8 +242,7 @@ fn upgrade(world: &mut World, at: Ipv4Addr, request: UpgradeRequest) -> Reply<Ac
         return Err(Status::unimplemented("only an upgrade that keeps the data is simulated"));
     }
     let fails = world.upgrades_fail;
-    let machine = world.machine(at);
-    machine.reboot_into(if fails { &machine.version } else { tag(&request.image) }.to_owned());
+    world.machine(at).reboot_into((!fails).then_some(request.image));
     done(())
 }
 

@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use poolwright_remote::talos::messages::ApplyMode;
+use poolwright_sim::Vm;
+use poolwright_sim::talos_rules::{missing_install_disk, unknown_key};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::pki::Authority;
 use super::runtime::Runtime;
+use crate::fixture::minor;
 
 /// A machine goes on answering for this long after it has agreed to reboot.
 const SHUTDOWN: Duration = Duration::from_millis(100);
@@ -25,15 +31,19 @@ const MACHINE_KEYS: &[(&str, bool)] = &[
     ("features", true),
     ("files", true),
     ("install", false),
+    ("kernel", false),
     ("kubelet", false),
+    ("logging", false),
     ("network", false),
     ("nodeLabels", false),
     ("registries", false),
     ("sysctls", false),
+    ("sysfs", false),
     ("systemDiskEncryption", true),
     ("time", false),
     ("token", true),
     ("type", true),
+    ("udev", true),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,6 +92,34 @@ impl Configuration {
         self.documents[0].pointer(pointer).unwrap_or(&Value::Null)
     }
 
+    /// The document of this kind if there is one, or else the value at `pointer` in the first.
+    pub fn part(&self, kind: &str, pointer: &str) -> &Value {
+        self.documents.iter().find(|it| it["kind"] == kind).unwrap_or(self.at(pointer))
+    }
+
+    pub fn kubelet(&self) -> &Value {
+        self.part("KubeletConfig", "/machine/kubelet")
+    }
+
+    pub fn kubernetes(&self) -> &str {
+        tag(self.kubelet()["image"].as_str().unwrap())
+    }
+
+    pub fn installer(&self) -> &str {
+        let part = self.part("UnattendedInstallConfig", "/machine/install");
+        part.pointer("/installer/image").unwrap_or(&part["image"]).as_str().unwrap()
+    }
+
+    /// In the first document's form.
+    pub fn kubernetes_ca(&self) -> Value {
+        let part = self.part("KubeAPIServerCAConfig", "/cluster/ca");
+        let packed = |key: &str| STANDARD.encode(part["issuingCA"][key].as_str().unwrap());
+        match part.get("issuingCA") {
+            Some(_) => json!({ "crt": packed("cert"), "key": packed("key") }),
+            None => part.clone(),
+        }
+    }
+
     pub fn hostname(&self) -> &str {
         let document = self.documents.iter().find(|document| document["kind"] == "HostnameConfig");
         let name = document.map_or(self.at("/machine/network/hostname"), |it| &it["hostname"]);
@@ -107,7 +145,11 @@ pub struct Machine {
     pub name: String,
     pub mac: String,
     pub version: String,
+    pub schematic: Option<String>,
     pub configuration: Option<Configuration>,
+    /// The configuration that the next boot loads.
+    pub staged: Option<Configuration>,
+    pub vm: Vm,
     pub etcd: Etcd,
     pub powered: bool,
     pub boot: u64,
@@ -118,16 +160,19 @@ pub struct Machine {
     /// How many certificates the kubelet has made for itself.
     pub kubelet_certificates: u32,
     wipes: bool,
-    /// When it goes down, and the version that it comes back with.
-    reboot: Option<(Instant, String)>,
+    /// When it goes down, and the installer whose content it comes back with.
+    reboot: Option<(Instant, Option<String>)>,
     up_at: Instant,
     kubelet_at: Option<Instant>,
 }
 
 impl Machine {
-    pub fn new(name: &str, mac: &str, version: &str) -> Self {
+    pub fn new(vm: &Vm, mac: &str, version: &str) -> Self {
         Self {
-            name: name.to_owned(),
+            name: vm.name().to_owned(),
+            vm: vm.clone(),
+            schematic: None,
+            staged: None,
             mac: mac.to_lowercase(),
             version: version.to_owned(),
             configuration: None,
@@ -153,13 +198,18 @@ impl Machine {
         self.is_up() && self.kubelet_at.is_none()
     }
 
-    pub fn reboot_into(&mut self, version: String) {
-        self.reboot.get_or_insert((Instant::now() + SHUTDOWN, version));
+    pub fn reboot_into(&mut self, installer: Option<String>) {
+        self.reboot.get_or_insert((Instant::now() + SHUTDOWN, installer));
+    }
+
+    fn install(&mut self, installer: &str) {
+        let name = installer.rsplit(['/', ':']).nth(1).filter(|name| name.len() == 64);
+        (self.version, self.schematic) = (tag(installer).to_owned(), name.map(str::to_owned));
     }
 
     pub fn wipe_and_reboot(&mut self) {
         self.wipes = true;
-        self.reboot_into(self.version.clone());
+        self.reboot_into(None);
     }
 
     fn check(&self, address: Ipv4Addr, new: &Configuration) -> Result<(), Status> {
@@ -171,9 +221,11 @@ impl Machine {
                 format!("unknown keys found during decoding:\nmachine:\n  {key}: {value}");
             return Err(Status::invalid_argument(unknown));
         }
-        let for_1_12 = !new.at("/machine/install/grubUseUKICmdline").is_null();
-        if for_1_12 && !self.version.starts_with("v1.12.") {
-            return Err(Status::invalid_argument("unknown key grubUseUKICmdline"));
+        let disk = || {
+            missing_install_disk(&new.documents, &self.vm).filter(|_| self.configuration.is_none())
+        };
+        if let Some(why) = unknown_key(&new.documents, &self.version).or_else(disk) {
+            return Err(Status::invalid_argument(why));
         }
         // Real Talos would accept this one, and vanish from the network.
         let nic = new.at("/machine/network/interfaces/0");
@@ -196,6 +248,8 @@ pub struct World {
     /// What has been applied through the Kubernetes API, by name.
     pub objects: BTreeMap<String, Value>,
     pub events: Vec<(String, Event)>,
+    /// Every configuration that was sent, with the version of the machine that got it.
+    pub received: Vec<(String, Configuration)>,
     /// The first control plane's, which stands in for trustd when a worker needs a certificate.
     pub authority: Option<Authority>,
     /// Upgrades do not boot, and Talos goes back to the version before.
@@ -221,6 +275,7 @@ impl World {
         let boot = self.counter;
         let machine = self.machine(address);
         (machine.powered, machine.boot, machine.up_at) = (true, boot, Instant::now() + STARTUP);
+        machine.configuration = machine.staged.take().or(machine.configuration.take());
         machine.runtime = Runtime::boot(machine.configuration.as_ref());
         machine.kubelet_certificates += 1;
         if matches!(machine.etcd, Etcd::Left | Etcd::Failed) {
@@ -238,23 +293,35 @@ impl World {
         &mut self,
         address: Ipv4Addr,
         new: Configuration,
-        reboot: bool,
+        mode: ApplyMode,
     ) -> Result<bool, Status> {
-        self.machines[&address].check(address, &new)?;
+        let machine = self.machines.get_mut(&address).unwrap();
+        self.received.push((machine.version.clone(), new.clone()));
+        machine.check(address, &new)?;
+        machine.staged = (mode == ApplyMode::Staged).then(|| new.clone());
+        if machine.staged.is_some() {
+            self.note(address, Event::Reconfigured);
+            return Ok(false);
+        }
         if self.authority.is_none() && new.is_control_plane() {
             self.authority = Some(Authority::read(new.at("/machine/ca")));
         }
         let machine = self.machine(address);
         let Some(old) = machine.configuration.replace(new.clone()) else {
+            if machine.vm.config.values().any(|value| value.contains(":iso/")) {
+                machine.install(new.installer());
+            }
             self.power_on(address);
             self.note(address, Event::Configured);
             return Ok(false);
         };
         let differs = |key: &str| old.at("/machine")[key] != new.at("/machine")[key];
-        let reboots = reboot || MACHINE_KEYS.iter().any(|&(key, reboots)| reboots && differs(key));
-        let restarts = !reboots && differs("kubelet");
+        let needs_boot = MACHINE_KEYS.iter().any(|&(key, reboots)| reboots && differs(key));
+        // From 1.14 on, Talos leaves it to the user.
+        let reboots = (mode == ApplyMode::Reboot || needs_boot) && minor(&machine.version) < 14;
+        let restarts = !reboots && old.kubelet() != new.kubelet();
         if reboots {
-            machine.reboot_into(machine.version.clone());
+            machine.reboot_into(None);
         } else {
             machine.runtime.receive(&new);
         }
@@ -342,8 +409,8 @@ impl World {
         let now = Instant::now();
         for address in Vec::from_iter(self.machines.keys().copied()) {
             let machine = self.machine(address);
-            if let Some((_, version)) = machine.reboot.take_if(|(due, _)| *due <= now) {
-                let upgraded = std::mem::replace(&mut machine.version, version) != machine.version;
+            if let Some((_, installer)) = machine.reboot.take_if(|(due, _)| *due <= now) {
+                let upgraded = installer.map(|installer| machine.install(&installer)).is_some();
                 if std::mem::take(&mut machine.wipes) {
                     machine.etcd = Etcd::Empty;
                     self.note(address, Event::Wiped);
@@ -402,7 +469,7 @@ impl World {
         let ready = if healthy { "True" } else { "Unknown" };
         node["status"]["conditions"] = json!([{ "type": "Ready", "status": ready }]);
         if healthy {
-            let version = tag(configuration.at("/machine/kubelet/image").as_str().unwrap());
+            let version = configuration.kubernetes();
             let boot = machine.boot.to_string();
             node["status"]["nodeInfo"] = json!({
                 "kubeletVersion": version,

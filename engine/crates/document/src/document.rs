@@ -5,13 +5,14 @@ use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
 
-use poolwright_model::Problem;
+use poolwright_model::{Labels, Problem};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Error, Location, Spanned, UserMessageFormatter};
 
 use crate::diagnostics::{Diagnostic, Diagnostics};
+use crate::numerals::{self, Scalars};
 use crate::pointer;
 use crate::structure::Structure;
 
@@ -38,6 +39,11 @@ impl Document {
         Self::new(name, text, false)
     }
 
+    /// From a value, and the [`Self::numerals`] that it was written with.
+    pub fn of_value(name: &str, value: &Value, numerals: &Labels) -> Result<Self, Diagnostics> {
+        Self::parse(name, &numerals::write(value, numerals))
+    }
+
     pub(crate) fn open(path: &Path, confidential: bool) -> Result<Self, Diagnostics> {
         let name = path.display().to_string();
         let unreadable = |error| Problem::new("", format!("cannot be read: {error}"));
@@ -61,6 +67,18 @@ impl Document {
 
     pub fn value(&self) -> &Value {
         &self.value
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// How the numbers under `settings` were written, where their values do not show it.
+    pub fn numerals(&self) -> Labels {
+        let scalars: Scalars = from_yaml(&self.text).unwrap_or_default();
+        let mut numerals = scalars.numerals(&self.text, &self.value);
+        numerals.retain(|path, _| path.contains("/settings/"));
+        numerals
     }
 
     /// Reads a small file of some other kind, with the messages that a cluster file gets.
@@ -131,9 +149,25 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     if text.len() as u64 > LARGEST_FILE { Err(io::Error::other(TOO_LARGE)) } else { Ok(text) }
 }
 
-/// YAML 1.2: `no` is text, and so is `0644`.
 pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Box<Error>> {
-    let options = serde_saphyr::options! {
+    serde_saphyr::from_str_with_options(text, options()).map_err(Box::new)
+}
+
+/// The documents of a file that may have several, each with its numerals.
+pub(crate) fn documents(text: &str) -> Result<Vec<(Value, Labels)>, Box<Error>> {
+    let text = text.trim_start_matches('\u{feff}');
+    let values: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options())?;
+    let scalars: Vec<Scalars> = serde_saphyr::from_multiple_with_options(text, options())?;
+    let documents = values.into_iter().zip(scalars).map(|(value, scalars)| {
+        let numerals = scalars.numerals(text, &value);
+        (value, numerals)
+    });
+    Ok(documents.collect())
+}
+
+/// YAML 1.2: `no` is text, and so is `0644`.
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         allow_numeric_underscores: false,
@@ -145,8 +179,7 @@ pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Box<Error>
             max_nodes: 500_000,
             enforce_alias_anchor_ratio: false,
         },
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
+    }
 }
 
 /// Where each key or list item of a value stands.

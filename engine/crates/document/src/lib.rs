@@ -5,6 +5,7 @@ mod cluster;
 mod diagnostics;
 mod document;
 mod inputs;
+mod numerals;
 mod pointer;
 mod provider_keys;
 mod scalars;

@@ -142,6 +142,11 @@ impl<'a> UnitAttempt<'a> {
         let snapshots = self.task.run.context.snapshots;
         let saves = captured(&step.action) == Some(SNAPSHOT);
         let (call, shown) = match &step.action {
+            Action::Talos(call @ TalosCall::ApplyManifests(_)) => {
+                let manifests = self.talos(on, &step.title, call).await?;
+                self.task.kubernetes().await?.apply(&manifests, None).await?;
+                return Ok(Vec::new().into());
+            }
             Action::Talos(call) => return self.talos(on, &step.title, call).await,
             Action::Kubernetes(call) => return self.kubernetes(call).await,
             Action::Run(command) if saves => {
@@ -261,11 +266,17 @@ impl<'a> UnitAttempt<'a> {
             key: self.render(&access.key).await?,
         };
         let snapshots = self.task.run.context.snapshots;
+        // Talos might reboot for a configuration, and the power cycle would then be a second one.
+        let staged =
+            self.moment == Moment::AfterJoin && on.disruption().is_some_and(|it| it.reboot);
         let call = match call {
+            // The staged one may be what mends the service. The roll waits for health after the boot.
+            TalosCall::ServiceHealth(_) if staged => fleet::TalosCall::Version,
             TalosCall::Version => fleet::TalosCall::Version,
             TalosCall::ApplyConfiguration(config) => fleet::TalosCall::ApplyConfiguration {
                 content: self.render(&config.content).await?,
                 allow_maintenance: config.allow_maintenance,
+                staged,
             },
             TalosCall::Bootstrap => fleet::TalosCall::Bootstrap,
             TalosCall::Kubeconfig(_) => fleet::TalosCall::Kubeconfig,
@@ -278,6 +289,7 @@ impl<'a> UnitAttempt<'a> {
             TalosCall::ControlPlaneHealth => fleet::TalosCall::ControlPlaneHealth,
             TalosCall::RestartService(service) => fleet::TalosCall::RestartService(service.clone()),
             TalosCall::WipeData => fleet::TalosCall::WipeData,
+            TalosCall::ApplyManifests(_) => fleet::TalosCall::Manifests,
             TalosCall::Reset => fleet::TalosCall::Reset,
             TalosCall::Upgrade(to) => {
                 fleet::TalosCall::Upgrade { image: to.image.clone(), version: to.version.clone() }

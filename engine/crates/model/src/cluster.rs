@@ -37,6 +37,10 @@ pub struct Cluster {
     pub secrets: BTreeMap<String, SecretLocation>,
     pub artefacts: BTreeMap<String, Artefact>,
     pub addons: Vec<Addon>,
+    /// How the numbers in the flavour's and the pools' settings were written, by JSON pointer, where
+    /// their values do not show it: `0644`, `1.10`.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub numerals: Labels,
     /// Refuses `destroy`.
     pub protect: bool,
 }

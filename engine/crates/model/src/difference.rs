@@ -82,6 +82,7 @@ impl From<steps::Impact> for Impact {
             steps::Impact::NewMachinesOnly => Self::NewMachinesOnly,
             steps::Impact::Live => Self::Live,
             steps::Impact::Restart => Self::Restart,
+            steps::Impact::Drain => Self::Drain,
             steps::Impact::Reboot => Self::Reboot,
             steps::Impact::Replace => Self::Replace,
         }

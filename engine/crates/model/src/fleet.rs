@@ -217,6 +217,8 @@ pub enum TalosCall {
     ApplyConfiguration {
         content: Secret,
         allow_maintenance: bool,
+        /// It takes effect at the next boot.
+        staged: bool,
     },
     Bootstrap,
     Kubeconfig,
@@ -234,6 +236,8 @@ pub enum TalosCall {
     RestartService(String),
     WipeData,
     EtcdRecover(Arc<dyn SnapshotSource>),
+    /// Prints the manifests that Talos has made, as YAML documents.
+    Manifests,
     /// Prints the machine's time, in seconds since 1970.
     Clock,
     /// Prints a line `SIZE AVAILABLE MOUNT-POINT`, in bytes, for each writable disk.

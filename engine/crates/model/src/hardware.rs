@@ -43,6 +43,15 @@ impl Hardware {
     }
 }
 
+/// What a flavour may need a machine to have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Device {
+    GuestAgent,
+    Uefi,
+    Tpm,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
     pub source: ImageSource,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, Pool};
 use crate::difference::{Difference, Verb};
-use crate::hardware::{Artefact, Hardware, Location};
+use crate::hardware::{Artefact, Device, Hardware, Location};
 use crate::machine::Machine;
 use crate::mark::{Mark, Owner};
 use crate::state::{Footprint, MachineRecord};
@@ -150,6 +150,8 @@ pub trait Survey: Send + Sync {
     fn node_labels(&self, _hardware: &Hardware, _host: &str) -> Labels {
         Labels::new()
     }
+    /// Gives `hardware` a device that the flavour needs, unless the document has a say in it.
+    fn equip(&self, _hardware: &mut Hardware, _device: Device) {}
     /// The addresses that others have on the site's bridges.
     fn foreign_addresses(&self) -> &[ForeignAddress] {
         &[]

@@ -163,7 +163,8 @@ impl<'a> Draft<'a> {
         problems.extend(assign_ids(request, &mut cases));
 
         let staying: Vec<_> = staying(&cases).collect();
-        let facts = facts::cluster(request.cluster, &placer.inventory.provider, &staying);
+        let provider = &placer.inventory.provider;
+        let facts = facts::cluster(request.cluster, request.record(), provider, &staying);
         let not_workers = staying.iter().filter(|machine| machine.role != WORKER);
         let peers: Vec<_> = not_workers.map(|machine| facts::peer(machine)).collect();
         let flavour = &*request.plugins.flavour;
@@ -174,6 +175,8 @@ impl<'a> Draft<'a> {
             scope.keep_only_peer_work(request, &facts, &blueprint, &mut cases);
         }
 
+        let made = cases.iter().filter(|case| case.creates()).filter_map(|case| case.new.as_ref());
+        problems.extend(made.filter_map(|new| new.recipe.cannot_be_made.clone()));
         let growing = cases.iter().filter(|case| case.creates()).map(|case| &*case.machine().pool);
         let growing: BTreeSet<_> = growing.collect();
         let warnings = growing.into_iter().flat_map(|pool| placer.left_out(pool)).collect();

@@ -4,21 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::cluster::{Cluster, Endpoint, FileContent, When};
 use poolwright_model::grants::Grants;
-use poolwright_model::hardware::{Addressing, Bus, ImageSource, Network};
+use poolwright_model::hardware::{Addressing, Bus, Device, Disk, ImageSource, Network};
 use poolwright_model::machine::Machine;
 use poolwright_model::plugin::Flavour;
+use poolwright_model::state::{ClusterRecord, Founding};
 use poolwright_model::text::{sha256, suggest};
 use poolwright_model::wit::CONTROL_PLANE;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, BootSource, EndpointKind, Peer};
 use poolwright_model::{Labels, Problem, blueprint};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::check::check_blueprint;
-use crate::request::Refusal;
+use crate::request::{Refusal, Request};
+
+/// Of a pool's machines, as many names as flavours are told.
+const MOST_NAMED: u32 = 100;
 
 /// What the flavour has against a cluster, as far as that can be told without a site.
 pub fn validate(spec: &Cluster, flavour: &dyn Flavour, grants: &Grants) -> Result<(), Refusal> {
-    blueprint(spec, flavour, &cluster(spec, "", &[]), &[], grants).map(drop)
+    blueprint(spec, flavour, &cluster(spec, None, "", &[]), &[], grants).map(drop)
 }
 
 pub fn blueprint(
@@ -52,7 +56,12 @@ pub fn blueprint(
 }
 
 /// `machines` are those that will exist; offline there are none.
-pub fn cluster(spec: &Cluster, provider: &str, machines: &[&Machine]) -> wit::Cluster {
+pub fn cluster(
+    spec: &Cluster,
+    record: Option<&ClusterRecord>,
+    provider: &str,
+    machines: &[&Machine],
+) -> wit::Cluster {
     let nics = spec.pools.values().flat_map(|pool| &pool.hardware.nics);
     let networks: BTreeSet<_> = nics.flat_map(|nic| nic.network.cidrs()).collect();
     let pools = spec.pools.values().map(|pool| wit::PoolSummary {
@@ -73,8 +82,54 @@ pub fn cluster(spec: &Cluster, provider: &str, machines: &[&Machine]) -> wit::Cl
         pools: pools.collect(),
         supplied_secrets: spec.secrets.keys().cloned().collect(),
         artefacts: spec.artefacts.keys().cloned().collect(),
-        extra: "{}".to_owned(),
+        extra: cluster_extra(spec, record).to_string(),
     }
+}
+
+fn cluster_extra(spec: &Cluster, record: Option<&ClusterRecord>) -> Value {
+    let pools = spec.pools.values().map(|pool| {
+        let (image, public) = (pool.hardware.image.source.name(), pool.hardware.public_network());
+        let mut facts = json!({ "image": image, "public-nic": public.is_some() });
+        // Only a pool's settings can name its machines, and a pool may have thousands.
+        if pool.settings.as_object().is_some_and(|settings| !settings.is_empty()) {
+            let ordinals = (1..).filter(|ordinal| !pool.retired.contains(ordinal));
+            let names = ordinals.map(|ordinal| pool.machine_name(&spec.name, ordinal));
+            facts["machines"] = names.take(MOST_NAMED.min(pool.size) as usize).collect();
+        }
+        (pool.name.clone(), facts)
+    });
+    let mut extra = json!({ "pools": Value::from_iter(pools), "numerals": spec.numerals });
+    let Some(record) = record.filter(|record| record.founding != Founding::NotStarted) else {
+        return extra;
+    };
+    match blueprint::extra::<Value>(&record.blueprint.extra, "remember") {
+        Some(remembered) => extra["remembered"] = remembered,
+        None => {
+            let Cluster { version, flavour, pools, .. } = &record.spec;
+            let pools = pools.values().map(|pool| (pool.name.clone(), pool.settings.clone()));
+            let (settings, pools) = (&flavour.settings, Value::from_iter(pools));
+            extra["last-run"] = json!({ "version": version, "settings": settings, "pools": pools });
+        }
+    }
+    extra
+}
+
+/// The cluster with the devices that its flavour needs. None if it needs none.
+pub fn equipped(request: &Request<'_>) -> Option<Cluster> {
+    let provider = &request.survey.inventory().provider;
+    let facts = cluster(request.cluster, request.record(), provider, &[]);
+    // Whatever is wrong here is reported when the flavour is asked in earnest.
+    let blueprint = request.plugins.flavour.for_cluster(&facts, &[]).ok()?;
+    let devices: BTreeMap<String, Vec<Device>> = blueprint::extra(&blueprint.extra, "devices")?;
+    let mut spec = request.cluster.clone();
+    for pool in spec.pools.values_mut() {
+        for hardware in pool.per_host.values_mut().chain([&mut pool.hardware]) {
+            for device in devices.get(&pool.name).into_iter().flatten() {
+                request.survey.equip(hardware, *device);
+            }
+        }
+    }
+    Some(spec)
 }
 
 fn endpoint(spec: &Cluster, machines: &[&Machine]) -> wit::Endpoint {
@@ -149,6 +204,8 @@ pub fn machine(
         component: component.clone(),
         version: version.clone(),
     });
+    let disk = |disk: &Disk| json!({ "bus": disk.bus, "size": disk.size.0 });
+    let domains = hardware.nics.iter().filter_map(|nic| nic.network.search_domain.as_ref());
     wit::Machine {
         name: machine.name.clone(),
         pool: machine.pool.clone(),
@@ -169,6 +226,9 @@ pub fn machine(
         installed: installed.collect(),
         extra: json!({
             "files": file_digests(spec, revisions, &machine.pool),
+            "image": hardware.image.source.name(),
+            "disks": Value::from_iter([&hardware.root].into_iter().chain(&hardware.data_disks).map(disk)),
+            "search-domains": Vec::from_iter(domains),
             "units": Vec::from_iter(done.into_iter().flat_map(Labels::keys)),
         })
         .to_string(),

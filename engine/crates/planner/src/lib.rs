@@ -63,7 +63,9 @@ use crate::draft::Draft;
 /// Settles every choice, and refuses what is known to be unsafe or impossible.
 pub fn plan(request: &Request<'_>) -> Result<Plan, Refusal> {
     let state = request.state.map(|state| corrected(state, request.survey, request.observation));
-    let settled = Request { state: state.as_ref(), ..*request };
+    let equipped = facts::equipped(request);
+    let cluster = equipped.as_ref().unwrap_or(request.cluster);
+    let settled = Request { state: state.as_ref(), cluster, ..*request };
     let targets = targets::settle(&settled)?;
     let Intent { goal, options } = &targets.intent;
     let settled = Request { goal, options, ..settled };

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use poolwright_model::Problem;
+use poolwright_model::blueprint::extra;
 use poolwright_model::cluster::Pool;
 use poolwright_model::text::count;
 use poolwright_model::units::Size;
@@ -14,13 +15,6 @@ use serde::Deserialize;
 use crate::case::{Case, Fate};
 use crate::draft::Draft;
 use crate::request::Request;
-
-/// A blueprint's `extra`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Extra {
-    limits: Limits,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -43,8 +37,7 @@ pub fn passed_by(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
     if request.options.skip_bootstrap {
         return Vec::new();
     }
-    // `extra` is open: a flavour may have put something else there.
-    let Extra { limits } = serde_json::from_str(&draft.blueprint.extra).unwrap_or_default();
+    let limits: Limits = extra(&draft.blueprint.extra, "limits").unwrap_or_default();
     let mut problems = if request.initialised() { Vec::new() } else { limits.founding };
     problems.extend(too_many_nodes(request, draft, &limits.node_blocks));
     for case in &draft.cases {

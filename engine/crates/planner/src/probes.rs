@@ -27,7 +27,7 @@ pub fn probes(
 ) -> Result<BTreeMap<String, Vec<Unit>>, Refusal> {
     let (record, name) = (&state.cluster, &flavour.description().name);
     let machines: Vec<_> = state.machines.values().map(|record| &record.machine).collect();
-    let mut cluster = facts::cluster(&record.spec, provider, &machines);
+    let mut cluster = facts::cluster(&record.spec, Some(record), provider, &machines);
     cluster.endpoint = record.endpoint.clone();
     let peers = Peers::new(&record.blueprint, machines.into_iter());
 

@@ -3,14 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use poolwright_model::blueprint::{declaration, role, texts};
+use poolwright_model::blueprint::{declaration, extra, role, texts};
 use poolwright_model::machine::Machine;
 use poolwright_model::state::{MachineRecord, SecretKey};
 use poolwright_model::stored::unit_hash;
 use poolwright_model::wit::bootstrap::{self as wit, Blueprint, Peer, SecretSource};
 use poolwright_model::wit::steps::{Action, Artefact, Mode, Moment, Source, Text, Unit};
-use poolwright_model::{Labels, plan};
-use serde_json::Value;
+use poolwright_model::{Labels, Problem, plan};
 use uuid::Uuid;
 
 use crate::check::check_recipe;
@@ -43,6 +42,8 @@ pub struct Recipe {
     pub boot_data: Option<Text>,
     pub units: Vec<Hashed>,
     pub warnings: Vec<String>,
+    /// It counts only if the run creates the machine.
+    pub cannot_be_made: Option<Problem>,
 }
 
 impl Recipe {
@@ -122,10 +123,12 @@ impl<'a> RecipeBuilder<'a> {
             self.request.cluster.pools.get(&machine.pool).into_iter().flat_map(hooks::units),
         );
         let units = recipe.units.into_iter().map(|unit| self.hashed(unit, peers)).collect();
-        let mut extra: Value = serde_json::from_str(&recipe.extra).unwrap_or_default();
-        let warnings = extra.get_mut("warnings").map(Value::take).unwrap_or_default();
-        let warnings = serde_json::from_value(warnings).unwrap_or_default();
-        Ok(Recipe { boot_data: recipe.boot_data, units, warnings })
+        Ok(Recipe {
+            warnings: extra(&recipe.extra, "warnings").unwrap_or_default(),
+            cannot_be_made: extra(&recipe.extra, "cannot-be-made"),
+            boot_data: recipe.boot_data,
+            units,
+        })
     }
 
     pub fn hashed(&mut self, unit: Unit, peers: &Peers) -> Hashed {

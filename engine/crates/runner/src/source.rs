@@ -11,7 +11,7 @@ use poolwright_model::plugin::{Plugin, World};
 use poolwright_model::state::{ClusterRecord, Founding, State};
 use poolwright_model::text::count;
 use poolwright_model::wit::common::Inventory;
-use poolwright_model::{Failure, FailureKind, Problem, Result};
+use poolwright_model::{Failure, FailureKind, Labels, Problem, Result};
 use poolwright_planner::{Guards, Plugins, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -34,6 +34,8 @@ pub enum Source {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Origin {
     pub document: Value,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub numerals: Labels,
     /// Where relative paths start.
     pub base: PathBuf,
     pub trusted: bool,
@@ -79,6 +81,7 @@ pub fn load(
 ) -> Result<Loaded> {
     let origin = |document: &Document, base, trusted, program| Origin {
         document: document.value().clone(),
+        numerals: document.numerals(),
         base,
         trusted,
         program,
@@ -95,10 +98,12 @@ pub fn load(
             (document, origin, None)
         }
         Source::Saved(origin) => {
-            (as_document("the saved plan's document", &origin.document)?, *origin, None)
+            let name = "the saved plan's document";
+            (Document::of_value(name, &origin.document, &origin.numerals)?, *origin, None)
         }
         Source::Stored(record) => {
-            let document = as_document("the last run's document", &record.document)?;
+            let document =
+                Document::of_value("the last run's document", &record.document, &Labels::new())?;
             let origin = origin(&document, PathBuf::new(), false, None);
             (document, origin, Some(record.spec))
         }
@@ -140,10 +145,6 @@ pub fn problems_of(document: &Document, loader: &dyn Loader) -> Result<Vec<Probl
     Ok(problems)
 }
 
-fn as_document(name: &str, value: &Value) -> Result<Document> {
-    Ok(Document::parse(name, &format!("{value:#}"))?)
-}
-
 fn evaluate(
     source: &PluginSource,
     values: &[Document],
@@ -165,7 +166,8 @@ fn evaluate(
         .map_err(|error| explain(None, Refusal::of_plugin("plan", name, error)))?;
     // One line of JSON would make every error point at line 1.
     let label = format!("the document of the plan `{name}`");
-    let document = as_document(&label, Document::parse(&label, &text)?.value())?;
+    let written = Document::parse(&label, &text)?;
+    let document = Document::of_value(&label, written.value(), &written.numerals())?;
     Ok((document, PluginStamp::of(World::Plan, &*program)))
 }
 

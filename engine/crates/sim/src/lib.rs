@@ -30,7 +30,7 @@ use tokio::net::TcpListener;
 use url::Url;
 
 pub use faults::{Age, Effect, Faults, Injection};
-pub use guests::{Limits, Node, Step, Violation};
+pub use guests::{Limits, Node, Step, Violation, talos_rules};
 pub use ipnet::IpNet;
 pub use pve::{HaEntry, HaList, Request};
 pub use vm::Vm;

@@ -22,7 +22,7 @@ fn user_data_holds_only_what_a_worker_needs_to_join() {
         "trustd-token",
     ];
     assert_eq!(named, expected.map(|name| format!("«secret {name}»")).into());
-    assert_eq!(recipe_of(&cluster, &control_plane()).boot_data, None);
+    assert_eq!(recipe_of(&cluster, &control_plane()).boot_data, Some("#cloud-config\n".into()));
 }
 
 #[test]
@@ -39,9 +39,12 @@ fn a_nic_is_chosen_by_its_mac_even_when_that_comes_late() {
         document["machine"]["network"]["interfaces"][0]["deviceSelector"].clone()
     };
     let mut machine = worker();
-    assert_eq!(selector(&machine), json!({ "hardwareAddr": "bc:24:11:00:00:65" }));
+    assert_eq!(
+        selector(&machine),
+        json!({ "hardwareAddr": "bc:24:11:00:00:65", "physical": true })
+    );
     machine.nics[0].mac = None;
-    assert_eq!(selector(&machine), json!({ "hardwareAddr": "«MAC of NIC 0»" }));
+    assert_eq!(selector(&machine), json!({ "hardwareAddr": "«MAC of NIC 0»", "physical": true }));
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn dual_stack_and_routes_reach_a_machine_with_a_public_nic() {
 
     let document = main_document(&cluster, &machine);
     let interface = json!({
-        "deviceSelector": { "hardwareAddr": "bc:24:11:00:00:0b" },
+        "deviceSelector": { "hardwareAddr": "bc:24:11:00:00:0b", "physical": true },
         "dhcp": false,
         "addresses": ["192.168.0.11/24"],
         "routes": [
@@ -163,4 +166,31 @@ fn a_renewal_changes_one_flag_of_the_kubelet_and_changes_it_back() {
     let mut changed = usual.clone();
     changed[0]["machine"]["kubelet"]["extraArgs"] = json!({ "v": "2", "help": "false" });
     assert_eq!(Vec::from_iter(applied), [changed, usual]);
+}
+
+#[test]
+fn flannel_stays_on_the_private_nic_when_any_pool_has_a_public_one() {
+    let extra = json!({ "pools": { "web": { "public-nic": true } } }).to_string();
+    let flags = json!(["--iface-can-reach=192.168.0.0"]);
+    let mut cluster = Cluster { extra, ..on_openstack(json!({ "kubernetes": "v1.34.3" })) };
+    let cni = &main_document(&cluster, &control_plane())["cluster"]["network"]["cni"];
+    assert_eq!(*cni, json!({ "name": "flannel", "flannel": { "extraArgs": flags } }));
+    cluster.version = "v1.14.1".into();
+    let documents = documents(&cluster, &control_plane());
+    let flannel = documents.iter().find(|it| it["kind"] == "KubeFlannelCNIConfig").unwrap();
+    assert_eq!(flannel["extraArgs"], flags);
+}
+
+#[test]
+fn a_machine_from_before_the_installer_unit_gets_it_when_its_schematic_changes() {
+    let old = json!({ "kubernetes": "v1.30.5", "schematic": "ab".repeat(32) });
+    let last = json!({ "version": "v1.12.6", "settings": old, "pools": { "workers": {} } });
+    let machine = Machine { extra: json!({ "units": ["configuration"] }).to_string(), ..worker() };
+    let has_unit = |settings: Value| {
+        let cluster =
+            Cluster { extra: json!({ "last-run": last }).to_string(), ..cluster(settings) };
+        recipe_of(&cluster, &machine).units.iter().any(|unit| unit.name == "installer")
+    };
+    assert!(!has_unit(old.clone()));
+    assert!(has_unit(json!({ "schematic": "cd".repeat(32) })));
 }

@@ -108,3 +108,36 @@ fn a_patch_that_cannot_work_is_refused_by_its_place() {
         assert_eq!(refusal, format!("/flavour/settings/patches/1: {message}"));
     }
 }
+
+#[test]
+fn a_patch_for_another_version_is_refused_with_the_way_on() {
+    let kubelet = json!({ "machine": { "kubelet": { "extraArgs": { "v": "2" } } } });
+    let new = |settings| testing::cluster("v1.14.1", settings);
+    let mut settings = json!({ "kubernetes": "v1.34.3", "patches": [kubelet] });
+    assert!(
+        refusal(&new(settings.clone()), &worker())
+            .ends_with("`machine.kubelet` beside a `KubeletConfig`")
+    );
+    settings["defaults-version"] = json!("v1.13");
+    assert_eq!(
+        main_document(&new(settings), &worker())["machine"]["kubelet"]["extraArgs"]["v"],
+        "2"
+    );
+    let newer = json!([{ "apiVersion": "v1alpha1", "kind": "VRFConfig" }]);
+    assert!(refusal(&patched(newer), &worker()).ends_with("Talos v1.12.6 has no `VRFConfig`"));
+}
+
+#[test]
+fn a_resolver_document_takes_over_the_networks_name_servers_and_search_domain() {
+    let resolver = json!({ "apiVersion": "v1alpha1", "kind": "ResolverConfig", "searchDomains": { "disableDefault": true } });
+    let mut machine =
+        Machine { extra: json!({ "search-domains": ["lan"] }).to_string(), ..worker() };
+    machine.nics[0].nameservers = vec!["192.0.2.1".into()];
+    let documents = documents(&patched(json!([resolver])), &machine);
+    assert_eq!(documents[0]["machine"]["network"].get("nameservers"), None);
+    assert_eq!(documents[2]["nameservers"], json!([{ "address": "192.0.2.1" }]));
+    assert_eq!(
+        documents[2]["searchDomains"],
+        json!({ "disableDefault": true, "domains": ["lan"] })
+    );
+}

@@ -2,6 +2,7 @@
 
 mod content;
 mod endpoint;
+mod flavour_settings;
 mod hardware;
 mod names;
 mod networks;
@@ -63,13 +64,14 @@ pub fn cluster(doc: &Document, context: &Context) -> Validated {
     }
     let mut value = doc.value().clone();
     let mut checker = Checker::new(*context, STRUCTURE.prune(&mut value));
-    let cluster =
-        checker.accept("", serde_json::from_value(value)).and_then(|file| checker.cluster(file));
+    let cluster = checker
+        .accept("", serde_json::from_value(value))
+        .and_then(|file| checker.cluster(doc, file));
     Validated { cluster, problems: checker.finish() }
 }
 
 impl Checker<'_> {
-    fn cluster(&mut self, file: ClusterFile) -> Option<Cluster> {
+    fn cluster(&mut self, doc: &Document, file: ClusterFile) -> Option<Cluster> {
         self.name("/name", &file.name);
         let version = file.flavour.version;
         if !scalars::is_word(&version, ".+-_", 128) {
@@ -79,7 +81,7 @@ impl Checker<'_> {
             );
         }
         let os = if file.flavour.plugin.source == "talos" { "talos" } else { "debian" };
-        let flavour = self.plugin("/flavour", file.flavour.plugin);
+        let mut flavour = self.plugin("/flavour", file.flavour.plugin);
         let spread = || Plugin { source: "spread".to_owned(), ..Plugin::default() };
         let layout = self.plugin("/layout", file.layout.unwrap_or_else(spread));
         let guards = self.each("/guards", file.guards, Self::plugin);
@@ -109,7 +111,8 @@ impl Checker<'_> {
             artefacts: artefacts.keys().cloned().collect(),
             reserved: endpoint.as_ref().and_then(endpoint::address),
         };
-        let (pools, complete) = self.pools(&file.pools, &shared);
+        let (mut pools, complete) = self.pools(&file.pools, &shared);
+        let numerals = self.flavour_settings(doc, flavour.as_mut(), &mut pools);
         self.overlaps(&pools);
         if !names_pod_ranges {
             let taken = networks.values().flat_map(Network::cidrs);
@@ -138,6 +141,7 @@ impl Checker<'_> {
             secrets,
             artefacts,
             addons,
+            numerals,
             protect: file.protect.unwrap_or(false),
         })
     }

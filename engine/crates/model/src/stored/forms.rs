@@ -77,7 +77,7 @@ forms! { steps:
         Version, ApplyConfiguration(x: TalosConfiguration), Bootstrap, Kubeconfig(x: String),
         ServiceHealth(x: String), EtcdMembers, EtcdLeave, EtcdRemoveMember(x: String),
         EtcdSnapshot(x: String), Reset, Upgrade(x: TalosUpgrade), ControlPlaneHealth,
-        RestartService(x: String), WipeData, EtcdRecover
+        RestartService(x: String), WipeData, EtcdRecover, ApplyManifests(x: String)
     }
     struct KubernetesObject {
         api_version: String, kind: String, namespace: Option<String>, name: String
@@ -94,7 +94,7 @@ forms! { steps:
         title: String, target: Target, action: Action, deadline: u32, retry: Retry,
         recovery: Recovery
     }
-    enum Impact { NewMachinesOnly, Live, Restart, Reboot, Replace }
+    enum Impact { NewMachinesOnly, Live, Restart, Drain, Reboot, Replace }
     enum Mode { Once, Converge(x: Impact) }
     enum Moment {
         Prepare, Initialise, Credentials, AfterInitialise, Join, AfterJoin, Observe, Snapshot,

@@ -28,7 +28,21 @@ struct Arrival<'a> {
     done: &'a Labels,
 }
 
-impl Arrival<'_> {
+impl<'a> Arrival<'a> {
+    fn of(case: &'a Case<'a>, stage: Stage) -> Option<Self> {
+        static NOTHING: Labels = Labels::new();
+        let record = case.kept().map(|known| known.record);
+        let phase = record.map_or(Phase::Creating, |record| record.phase());
+        let done = record.map_or(&NOTHING, |record| &record.units);
+        Some(Self { case, new: case.new.as_ref()?, stage, phase, done })
+    }
+
+    /// Whether it is a control plane that may reboot once it has joined.
+    fn may_reboot(&self) -> bool {
+        self.new.machine.is_control_plane()
+            && self.due(Moment::AfterJoin).any(|unit| unit.impact() == Some(Impact::Drain))
+    }
+
     /// The units of `moment` that have not run, or that would now do something else.
     fn due(&self, moment: Moment) -> impl Iterator<Item = &Hashed> {
         let redo =
@@ -41,13 +55,9 @@ impl Arrival<'_> {
 
 impl<'a> Scheduler<'a> {
     pub(super) fn arrive(&mut self, case: &'a Case<'a>, chain: &mut Chain, stage: Stage) {
-        static NOTHING: Labels = Labels::new();
-        let Some(new) = &case.new else { return };
-        let record = case.kept().map(|known| known.record);
-        let phase = record.map_or(Phase::Creating, |record| record.phase());
-        let done = record.map_or(&NOTHING, |record| &record.units);
-        let arrival = Arrival { case, new, stage, phase, done };
-        let settled = record.is_some_and(is_settled);
+        let Some(arrival) = Arrival::of(case, stage) else { return };
+        let Arrival { new, phase, .. } = arrival;
+        let settled = case.kept().is_some_and(|known| is_settled(known.record));
 
         if !settled {
             self.make(&arrival, chain);
@@ -71,7 +81,20 @@ impl<'a> Scheduler<'a> {
             chain.wait_for(&[self.points.api]);
             self.moment(chain, new.recipe.at(Moment::Reconnect));
         }
-        self.settle(&arrival, chain);
+        if stage == Stage::Growth && arrival.may_reboot() {
+            self.unsettled.push(case.name());
+        } else {
+            self.settle(&arrival, chain);
+        }
+    }
+
+    /// Neither of two members can reboot, so one that may waits until all have joined.
+    pub(super) fn settle_late(&mut self, case: &'a Case<'a>, chain: &mut Chain) {
+        if self.unsettled.contains(&case.name())
+            && let Some(arrival) = Arrival::of(case, Stage::Growth)
+        {
+            self.settle(&arrival, chain);
+        }
     }
 
     fn make(&mut self, arrival: &Arrival<'a>, chain: &mut Chain) {
@@ -169,6 +192,9 @@ impl<'a> Scheduler<'a> {
         if machine.is_control_plane() && arrival.due(Moment::AfterJoin).next().is_some() {
             // It is a member by now.
             self.await_control_planes(chain);
+            if arrival.may_reboot() {
+                chain.then(&mut self.graph, Operation::Gate(Gate::Change));
+            }
             self.pending(arrival, chain, Moment::AfterJoin);
             self.confirm(arrival.case, chain, Operation::AwaitHealthy);
             self.end_turn(arrival.case, chain);

@@ -55,6 +55,7 @@ pub fn build(
         points,
         founder: founder(request, draft),
         control_plane: Vec::new(),
+        unsettled: Vec::new(),
         queues: turns::queues(request, draft),
         needs_supplies: refounding.is_some(),
         cluster_upgraded: !draft.upgrade_pending(request),
@@ -145,6 +146,8 @@ struct Scheduler<'a> {
     migration: Vec<ActionId>,
     /// The end of the last change to a control plane.
     control_plane: Vec<ActionId>,
+    /// New control planes whose work after the join is still to be scheduled.
+    unsettled: Vec<&'a str>,
     /// By pool.
     queues: BTreeMap<&'a str, turns::Queue<'a>>,
     /// Whether the run takes any machine away.
@@ -184,6 +187,7 @@ impl<'a> Scheduler<'a> {
         each(self, Self::early_credentials);
         each(self, Self::clear_away);
         each(self, Self::grow);
+        each(self, Self::settle_late);
         self.refound();
         each(self, Self::reconnect);
         self.prepare_upgrade();

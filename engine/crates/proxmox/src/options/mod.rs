@@ -5,7 +5,7 @@ mod check;
 use std::sync::LazyLock;
 
 use poolwright_model::grants::Grants;
-use poolwright_model::hardware::Hardware;
+use poolwright_model::hardware::{Device, Hardware};
 use poolwright_model::units::Size;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,28 @@ pub struct ProxmoxOptions {
     /// Has Proxmox's high availability restart the machines, on another host if need be.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ha: bool,
+}
+
+/// Turns on the option that gives `device`, unless the cluster file states that option.
+pub fn equip(hardware: &mut Hardware, device: Device) {
+    let mut options = hardware.proxmox().clone();
+    let key = match device {
+        Device::GuestAgent => {
+            options.agent = true;
+            "agent"
+        }
+        Device::Uefi => {
+            options.bios = Some(Bios::Ovmf);
+            "bios"
+        }
+        Device::Tpm => {
+            options.tpm = Some(true);
+            "tpm"
+        }
+    };
+    if hardware.stated.insert(format!("{KEY}.{key}")) {
+        hardware.providers.set(KEY, options);
+    }
 }
 
 impl Default for ProxmoxOptions {

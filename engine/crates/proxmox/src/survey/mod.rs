@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use poolwright_model::cluster::Pool;
-use poolwright_model::hardware::Hardware;
+use poolwright_model::hardware::{Device, Hardware};
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::{Mark, Owner};
 use poolwright_model::plan::{Difference, Impact};
@@ -219,6 +219,10 @@ impl Survey for Snapshot {
 
     fn node_labels(&self, hardware: &Hardware, host: &str) -> Labels {
         nodes::labels(hardware, host)
+    }
+
+    fn equip(&self, hardware: &mut Hardware, device: Device) {
+        crate::options::equip(hardware, device);
     }
 
     fn foreign_addresses(&self) -> &[ForeignAddress] {

@@ -15,3 +15,12 @@ pub fn documents(configuration: &[u8]) -> Option<Vec<Value>> {
 pub fn etcd_settings(configuration: &[u8]) -> Option<Value> {
     documents(configuration)?.iter().find_map(|it| it.pointer("/cluster/etcd")).cloned()
 }
+
+pub fn installer(configuration: &[u8]) -> Option<String> {
+    let image = |document: &Value| {
+        let image =
+            document.pointer("/machine/install/image").or(document.pointer("/installer/image"));
+        Some(image?.as_str()?.to_owned())
+    };
+    documents(configuration)?.iter().find_map(image)
+}

@@ -50,6 +50,8 @@ pub enum ApplyMode {
     /// Reboots only if a changed setting needs it.
     Auto = 1,
     NoReboot = 2,
+    /// At the next boot.
+    Staged = 3,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -254,6 +256,15 @@ pub struct ResourceRequest {
     pub id: String,
 }
 
+#[derive(Clone, PartialEq, Message)]
+pub struct ResourceListRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub kind: String,
+}
+
+/// Also each message of a list.
 #[derive(Clone, PartialEq, Message)]
 pub struct ResourceResponse {
     #[prost(message, required, tag = "1")]

@@ -9,6 +9,7 @@ mod redact;
 mod resources;
 mod static_pods;
 mod tls;
+mod upgrade;
 
 use std::io::Read;
 use std::time::Duration;
@@ -27,7 +28,7 @@ use self::connection::{ConnectError, Connection, LARGEST_FILE, failure, is_answe
 use self::messages::{
     Acknowledgement, ApplyConfigurationRequest, ApplyConfigurationResponse, ApplyMode, EtcdMember,
     EtcdMemberListRequest, EtcdMemberListResponse, EtcdRemoveMemberRequest, ResetRequest,
-    ServiceInfo, ServiceListResponse, ServiceRestartRequest, UpgradeRequest, VersionResponse,
+    ServiceInfo, ServiceListResponse, ServiceRestartRequest, VersionResponse,
 };
 use self::readings::{Clock, Log};
 use crate::Dialer;
@@ -50,8 +51,8 @@ pub async fn call(
     let nothing = |()| Vec::new();
     let output = match call {
         TalosCall::Version => version(&mut node.connect().await?).await?.into_bytes(),
-        TalosCall::ApplyConfiguration { content, allow_maintenance } => {
-            nothing(node.configure(&content, allow_maintenance).await?)
+        TalosCall::ApplyConfiguration { content, allow_maintenance, staged } => {
+            nothing(node.configure(&content, allow_maintenance, staged).await?)
         }
         TalosCall::Bootstrap => {
             let reply = node.connect().await?.unary("Bootstrap", ()).await;
@@ -77,7 +78,12 @@ pub async fn call(
             let request = ResetRequest { graceful: false, reboot: false, partitions: Vec::new() };
             nothing(node.connect().await?.unary("Reset", request).await.map_err(failure)?)
         }
-        TalosCall::Upgrade { image, version } => nothing(node.upgrade(image, &version).await?),
+        TalosCall::Upgrade { image, version } => {
+            nothing(upgrade::upgrade(&node, image, &version).await?)
+        }
+        TalosCall::Manifests => {
+            resources::manifests(&mut node.connect().await?).await?.into_bytes()
+        }
         TalosCall::ControlPlaneHealth => {
             nothing(static_pods::check(&mut node.connect().await?).await?)
         }
@@ -104,13 +110,25 @@ impl Node<'_> {
         Connection::open(self.dialer, self.target, tls::mutual(self.login)?).await
     }
 
-    async fn configure(&self, content: &Secret, allow_maintenance: bool) -> Result<()> {
+    async fn configure(
+        &self,
+        content: &Secret,
+        allow_maintenance: bool,
+        staged: bool,
+    ) -> Result<()> {
         match self.connect().await {
+            Ok(mut api) if staged => apply(&mut api, content, ApplyMode::Staged).await.map(drop),
             Ok(mut api) => {
                 let boot = boot_id(&mut api).await?;
-                let mode = mode_for(&mut api, content).await?;
-                let reply = apply(&mut api, content, mode).await?;
-                if reply.messages.iter().any(|applied| applied.mode() == ApplyMode::Reboot) {
+                let reboots = if mends_etcd(&mut api, content).await? {
+                    apply(&mut api, content, ApplyMode::Staged).await?;
+                    api.unary::<Acknowledgement>("Reboot", ()).await.map_err(failure)?;
+                    true
+                } else {
+                    let reply = apply(&mut api, content, ApplyMode::Auto).await?;
+                    reply.messages.iter().any(|applied| applied.mode() == ApplyMode::Reboot)
+                };
+                if reboots {
                     self.await_reboot(&boot).await?;
                 }
                 Ok(())
@@ -150,23 +168,6 @@ impl Node<'_> {
         api.unary::<Acknowledgement>("ServiceRestart", request).await.map(drop).map_err(failure)
     }
 
-    async fn upgrade(&self, image: String, wanted: &str) -> Result<()> {
-        let mut api = self.connect().await?;
-        if version(&mut api).await? == wanted {
-            return Ok(());
-        }
-        let boot = boot_id(&mut api).await?;
-        let request = UpgradeRequest { image, preserve: true };
-        api.unary::<Acknowledgement>("Upgrade", request).await.map_err(failure)?;
-        let running = version(&mut self.await_reboot(&boot).await?).await?;
-        if running == wanted {
-            return Ok(());
-        }
-        let running = printable(&running);
-        Err(Failure::step(format!("the machine came back with Talos {running}, not {wanted}"))
-            .help("Talos rolls back an upgrade that does not boot: see `talosctl dmesg`"))
-    }
-
     /// Talos answers for a while before it goes down, so only a new boot ID shows that it is back.
     async fn await_reboot(&self, before: &[u8]) -> Result<Connection> {
         let probe = || async {
@@ -200,13 +201,12 @@ async fn boot_id(api: &mut Connection) -> Result<Vec<u8>> {
 
 /// Talos gives etcd new settings only at boot. So an etcd that is down would stay down, however
 /// its settings are corrected.
-async fn mode_for(api: &mut Connection, content: &Secret) -> Result<ApplyMode> {
+async fn mends_etcd(api: &mut Connection, content: &Secret) -> Result<bool> {
     if service(api, "etcd").await?.is_none_or(|etcd| is_healthy(&etcd)) {
-        return Ok(ApplyMode::Auto);
+        return Ok(false);
     }
     let present = resources::configuration(api).await?.spec.yaml;
-    let same = etcd_settings(present.as_bytes()) == etcd_settings(content.expose_secret());
-    Ok(if same { ApplyMode::Auto } else { ApplyMode::Reboot })
+    Ok(etcd_settings(present.as_bytes()) != etcd_settings(content.expose_secret()))
 }
 
 async fn apply(
@@ -223,11 +223,13 @@ async fn apply(
         let reason = redact::rejection(status.message(), content);
         match status.code() {
             // Maintenance mode gives no code for a configuration that it cannot parse.
-            Code::InvalidArgument | Code::Unknown => {
-                Failure::step("Talos rejected the machine configuration")
-                    .detail(printable(&reason))
-                    .help("correct the flavour's settings or patches, and run again")
-            }
+            Code::InvalidArgument | Code::Unknown => Failure::step(
+                "Talos rejected the machine configuration",
+            )
+            .detail(printable(&reason))
+            .help(
+                "correct the flavour's settings or patches, or use a newer `image`, and run again",
+            ),
             code => failure(Status::new(code, reason)),
         }
     })

@@ -1,15 +1,17 @@
 //! Talos's resources: what `talosctl get` shows.
 
+use poolwright_model::text::printable;
 use poolwright_model::{Failure, Result};
 use serde_json::Value;
 use tonic::Code;
 
 use super::connection::{Connection, failure};
-use super::messages::{Resource, ResourceRequest, ResourceResponse};
+use super::messages::{Resource, ResourceListRequest, ResourceRequest, ResourceResponse};
 use super::readings::Clock;
 
 /// Ample for Talos's controllers to pass a new configuration on to services and manifests.
 const HANDOVER_SECONDS: u64 = 5;
+const MOST_LISTED: usize = 1000;
 
 /// A namespace and a type.
 pub struct Kind(pub &'static str, pub &'static str);
@@ -26,6 +28,40 @@ impl Kind {
             Err(status) => Err(failure(status)),
         }
     }
+
+    /// In the order of their IDs.
+    pub async fn list(&self, api: &mut Connection) -> Result<Vec<Resource>> {
+        let request = ResourceListRequest { namespace: self.0.to_owned(), kind: self.1.to_owned() };
+        let stream = api.stream::<ResourceResponse>("/cosi.resource.State/List", request).await;
+        let (mut stream, mut all) = (stream.map_err(failure)?, Vec::new());
+        while let Some(reply) = stream.message().await.map_err(failure)? {
+            if all.len() == MOST_LISTED {
+                return Err(Failure::step(format!("Talos lists over {MOST_LISTED} {}", self.1)));
+            }
+            all.push(reply.resource);
+        }
+        all.sort_by(|a, b| a.metadata.id.cmp(&b.metadata.id));
+        Ok(all)
+    }
+}
+
+/// Every object that Talos would create in Kubernetes now, as YAML documents. Some are secrets.
+pub async fn manifests(api: &mut Connection) -> Result<String> {
+    check_handover(api).await?;
+    let manifests = Kind("controlplane", "Manifests.kubernetes.talos.dev").list(api).await?;
+    if manifests.is_empty() {
+        return Err(Failure::transient("Talos has made no manifests yet"));
+    }
+    let mut text = String::new();
+    for manifest in manifests {
+        let content = manifest.content();
+        let objects = content.as_array().ok_or_else(|| {
+            let id = printable(&manifest.metadata.id);
+            Failure::step(format!("Talos's manifest {id} cannot be understood"))
+        })?;
+        text.extend(objects.iter().map(|object| format!("---\n{object}\n")));
+    }
+    Ok(text)
 }
 
 /// The one in force. It holds the cluster's keys.
@@ -48,7 +84,8 @@ pub async fn check_handover(api: &mut Connection) -> Result<()> {
 impl Resource {
     /// Null if it cannot be read.
     pub(super) fn content(&self) -> Value {
-        serde_saphyr::from_str(&self.spec.yaml).unwrap_or_default()
+        let options = serde_saphyr::options! { strict_booleans: true };
+        serde_saphyr::from_str_with_options(&self.spec.yaml, options).unwrap_or_default()
     }
 
     /// When, by the machine's clock, it last changed. None: not since it was made.

@@ -17,10 +17,11 @@ const MANIFESTS: Kind = Kind("k8s", "StaticPods.kubernetes.talos.dev");
 /// Changes whenever Talos has written the files that the pods read.
 const FILES_WRITTEN: Kind = Kind("controlplane", "ConfigStatuses.kubernetes.talos.dev");
 const SCHEDULER: Kind = Kind("controlplane", "SchedulerConfigs.kubernetes.talos.dev");
-const FILES: [(Kind, &str); 4] = [
+const FILES: [(Kind, &str); 5] = [
     (Kind("controlplane", "AdmissionControlConfigs.kubernetes.talos.dev"), "admission-control"),
     (Kind("controlplane", "AuditPolicyConfigs.kubernetes.talos.dev"), "audit-policy"),
     (Kind("controlplane", "AuthorizationConfigs.kubernetes.talos.dev"), "authorization"),
+    (Kind("controlplane", "AuthenticationConfigs.kubernetes.talos.dev"), "authentication"),
     (SCHEDULER, "kube-scheduler"),
 ];
 /// A start is the sum of two times in whole seconds, so it may seem this much too early.
@@ -89,7 +90,12 @@ impl Component {
         clock: &Clock,
     ) -> Result<()> {
         let name = self.name;
-        let Some(settings) = self.settings.get(api, name).await? else {
+        // From Talos 1.14 on, pods are made from a second copy of the settings.
+        let settings = match self.settings.get(api, &format!("final-{name}")).await? {
+            None => self.settings.get(api, name).await?,
+            found => found,
+        };
+        let Some(settings) = settings else {
             return Err(Failure::transient(format!("{name} has no settings yet")));
         };
         if settings.content()["enabled"] == false {

@@ -117,7 +117,10 @@ macro_rules! same_shape {
         }
     };
     // With the cases that the version has beyond those of the first.
-    (steps $(, artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*], moments: [$($moment:tt)*])?) => {
+    (steps $(
+        , artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*], impacts: [$($impact:tt)*],
+        moments: [$($moment:tt)*]
+    )?) => {
         convert! { returned steps:
             enum Source { Secret(x), Address(x), Mac(x), ControlPlaneAddress }
             enum Transform {
@@ -147,7 +150,7 @@ macro_rules! same_shape {
             enum Retry { Never, Attempts(x), UntilDeadline }
             enum Recovery { Rerun, CleanUp, Stop }
             struct Step { title, target, action, deadline, retry, recovery }
-            enum Impact { NewMachinesOnly, Live, Restart, Reboot, Replace }
+            enum Impact { NewMachinesOnly, Live, Restart, Reboot, Replace $(, $($impact)*)? }
             enum Mode { Once, Converge(x) }
             enum Moment {
                 Prepare, Initialise, Credentials, AfterInitialise, Join, AfterJoin, Observe,

@@ -30,7 +30,8 @@ same_shape!(guarding);
 same_shape!(
     steps,
     artefacts: [Snapshot],
-    talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover],
+    talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover, ApplyManifests(x)],
+    impacts: [Drain],
     moments: [
         BeforeUpgrade, Withdraw, Resume, Certificates, Renew, UpdatePackages, Diagnose, Reset,
         Restore, Reconnect

@@ -12,6 +12,7 @@ mod placeholders;
 mod restore;
 mod snapshot;
 mod talos;
+pub mod talos_rules;
 
 use std::collections::BTreeSet;
 
@@ -43,6 +44,9 @@ pub(crate) struct Guest {
     pub configured: bool,
     /// The Talos version that it was last upgraded to.
     pub talos_version: Option<String>,
+    /// That upgrade's image, without its tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub talos_installer: Option<String>,
     /// The cluster that it has joined, and whether it has left since.
     pub cluster: Option<Uuid>,
     pub left: bool,

@@ -8,7 +8,12 @@ use secrecy::ExposeSecret;
 use super::cluster::Complaint;
 use super::fleet::{Caller, GuestCall};
 use super::snapshot::Snapshot;
+use super::talos_rules::{missing_install_disk, unknown_key};
 use crate::vm::Author;
+
+/// Stands in for the manifests that Talos makes.
+const COREDNS: &str =
+    "{ apiVersion: v1, kind: ConfigMap, metadata: { name: coredns, namespace: kube-system } }";
 
 impl Caller<'_> {
     pub async fn talos(&self, call: &TalosCall) -> Result<String> {
@@ -33,7 +38,15 @@ impl Caller<'_> {
                     Ok(String::new())
                 })
             }
-            _ => self.call(|on| accept(on).and_then(|()| on.talos(call).map_err(refused))),
+            _ => self.call(|on| {
+                accept(on)?;
+                if let Some(why) = on.refusal(call) {
+                    return Err(
+                        Failure::step("Talos rejected the machine configuration").detail(why)
+                    );
+                }
+                on.talos(call).map_err(refused)
+            }),
         }
     }
 }
@@ -61,6 +74,15 @@ impl GuestCall<'_> {
             }
         }
         self.check_faults(|faults| &faults.failing_steps)
+    }
+
+    fn refusal(&self, call: &TalosCall) -> Option<String> {
+        let TalosCall::ApplyConfiguration { content, .. } = call else { return None };
+        let guest = self.world.guests.get(&self.guest)?;
+        let documents = serde_saphyr::from_slice_multiple(content.expose_secret()).ok()?;
+        let installing = self.world.vm_of(self.guest).filter(|_| !guest.configured);
+        (guest.talos_version.as_ref().and_then(|version| unknown_key(&documents, version)))
+            .or_else(|| missing_install_disk(&documents, installing?))
     }
 
     fn talos(&mut self, call: &TalosCall) -> Result<String, Complaint> {
@@ -116,14 +138,26 @@ impl GuestCall<'_> {
                 world.await_founder(guest, purpose);
                 world.vms.get_or_default(state.vmid).boots += 1;
             }
-            TalosCall::Upgrade { version, .. } => {
-                world.guests.get_or_default(guest).talos_version = Some(version.clone());
-                // Its image is taken to hold the version that it is first asked for.
-                if state.talos_version.is_some_and(|running| running != *version) {
+            TalosCall::Upgrade { version, image } => {
+                let installer = image.strip_suffix(version).unwrap_or(image);
+                // Its image is taken to hold what it is first asked for.
+                if state.talos_version.is_some_and(|running| running != *version)
+                    || state.talos_installer.is_some_and(|running| running != installer)
+                {
+                    let members = world.clusters.get(&cluster).map_or(0, |it| it.members.len());
+                    if purpose.control_plane && members == 2 {
+                        return Err(
+                            "etcd member count(2) is insufficient to maintain quorum".into()
+                        );
+                    }
                     world.guest_goes_down(guest, Author::Engine);
                     world.vms.get_or_default(state.vmid).boots += 1;
                 }
+                let upgraded = world.guests.get_or_default(guest);
+                upgraded.talos_version = Some(version.clone());
+                upgraded.talos_installer = Some(installer.to_owned());
             }
+            TalosCall::Manifests => return Ok(COREDNS.to_owned()),
             TalosCall::Clock => return Ok(self.clock()),
             TalosCall::Disks => {
                 let (size, available) = self.disk();
@@ -153,6 +187,7 @@ fn describe(call: &TalosCall) -> (&'static str, Option<&String>) {
         TalosCall::RestartService(service) => ("restart-service", Some(service)),
         TalosCall::WipeData => ("wipe-data", None),
         TalosCall::EtcdRecover(_) => ("etcd-recover", None),
+        TalosCall::Manifests => ("manifests", None),
         TalosCall::Clock => ("clock", None),
         TalosCall::Disks => ("disks", None),
         TalosCall::LogTail(service) => ("log-tail", Some(service)),
