@@ -8,10 +8,12 @@ import base64
 import json
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 import time
 import urllib.request
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +21,8 @@ from typing import Any
 
 from measure import CHECKOUT, DEADLINE, ENGINE, Sample, measure, median
 
-MACHINES = 30
+MACHINES = 10
+ROUNDS = 3
 CLUSTER = """
 name: bench
 flavour: {use: kubeadm, version: v1.34.3}
@@ -28,7 +31,7 @@ networks:
   lan: {cidr: 172.16.0.0/22, openstack: {network: private}}
 defaults:
   image: {template: talos}
-  openstack: {instance-type: d2-2, public: {network: Ext-Net, kind: ipv6}}
+  openstack: {instance-type: d2-2, GROUP public: {network: Ext-Net, kind: ipv6}}
 pools:
   control: {role: control-plane, size: 1, addresses: 172.16.1.11}
   workers: {size: WORKERS, addresses: 172.16.1.21-172.16.1.250}
@@ -186,40 +189,48 @@ def timed(work: Callable[[], None]) -> float:
 
 
 def compare(lab: Path, folder: Path) -> None:
+    seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+
     def engine(*argv: str) -> Sample:
         return measure(folder, ENGINE, *argv, "--skip-bootstrap")
 
     def tofu(*argv: str) -> Sample:
-        return measure(folder, "tofu", *argv, f"-var=nodes={MACHINES}", "-var=stop_first=false")
+        return measure(folder, "tofu", *argv, f"-var=nodes={MACHINES}")
 
-    def build(machines: int) -> tuple[float, Sample, float]:
-        (folder / "cluster.yaml").write_text(CLUSTER.replace("WORKERS", str(machines - 1)))
-        create = engine("run", "cluster.yaml", "--yes")
-        plan, requests = counted(
-            lab, '"poolwright/', lambda: engine("plan", "cluster.yaml", "--detailed-exitcode")
-        )
-        print(f"no-change plan of {machines} machines: {plan}, {requests} requests", flush=True)
-        return create.seconds, plan, engine("destroy", "--yes").seconds
+    def show_plan(who: str, agent: str, plan: Callable[[], Sample]) -> None:
+        sample, requests = counted(lab, agent, plan)
+        print(f"no-change plan, {who}: {sample}, {requests} requests", flush=True)
+
+    def build(who: str, machines: int, group: str, plans: bool) -> None:
+        text = CLUSTER.replace("WORKERS", str(machines - 1)).replace("GROUP", group)
+        (folder / "cluster.yaml").write_text(text)
+        seconds["create", who].append(engine("run", "cluster.yaml", "--yes").seconds)
+        if plans:
+            argv = ("plan", "cluster.yaml", "--detailed-exitcode")
+            show_plan(who, '"poolwright/', lambda: engine(*argv))
+        seconds["destroy", who].append(engine("destroy", "--yes").seconds)
 
     # This also warms the lab's caches and the engine's.
-    build(3)
-    create, plan, destroy = build(MACHINES)
-    bare = BareClient(lab)
-    for verb, ours, floor in (
-        ("create", create, timed(lambda: bare.create(MACHINES))),
-        ("destroy", destroy, timed(bare.destroy)),
-    ):
-        print(f"{verb}: {ours:.1f} s, bare client {floor:.1f} s, {ours / floor:.2f} times")
-
+    build("engine with 3 machines", 3, "", plans=True)
+    seconds.clear()
     shutil.copy(CHECKOUT / "tests/lab/tofu-baseline.tf", folder)
     tofu("init")
-    tofu("apply", "-auto-approve", f"-parallelism={MACHINES}")
-    theirs, requests = counted(lab, "gophercloud/", lambda: tofu("plan", "-detailed-exitcode"))
-    print(
-        f"OpenTofu's plan: {theirs}, {requests} requests; ours is "
-        f"{theirs.seconds / plan.seconds:.1f} times as fast, with "
-        f"{plan.mebibytes / theirs.mebibytes:.2f} times the memory"
-    )
+    bare = BareClient(lab)
+    for turn in range(ROUNDS):
+        build("engine", MACHINES, "", plans=turn == 0)
+        build("engine with no server group", MACHINES, "server-group: none,", plans=False)
+        seconds["create", "bare client"].append(timed(lambda: bare.create(MACHINES)))
+        seconds["destroy", "bare client"].append(timed(bare.destroy))
+        seconds["create", "OpenTofu"].append(tofu("apply", "-auto-approve").seconds)
+        if turn == 0:
+            show_plan("OpenTofu", "gophercloud/", lambda: tofu("plan", "-detailed-exitcode"))
+        seconds["destroy", "OpenTofu"].append(tofu("destroy", "-auto-approve").seconds)
+
+    for (verb, who), all_rounds in sorted(seconds.items()):
+        middle = statistics.median(all_rounds)
+        ratio = middle / statistics.median(seconds[verb, "bare client"])
+        spread = f"{min(all_rounds):.1f} to {max(all_rounds):.1f}"
+        print(f"{verb}, {who}: {middle:.1f} s ({spread}), {ratio:.2f} times the bare client")
 
 
 def main() -> None:

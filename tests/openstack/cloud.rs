@@ -16,6 +16,7 @@ pub const RUN: &str = "run cluster.yaml --yes --skip-bootstrap";
 pub const PLAN: &str = "cluster.yaml --skip-bootstrap";
 pub const DESTROY: &str = "destroy --yes";
 
+const FIRST_REGIONS_OWN: [&str; 2] = ["volumes", "lbaas/loadbalancers"];
 const COLLECTIONS: [&str; 9] = [
     "servers",
     "os-server-groups",
@@ -103,7 +104,7 @@ pub fn decode(base64: &Value) -> String {
 
 /// The APIs through curl, which starts many times faster than the client.
 pub struct Cloud {
-    token: String,
+    pub token: String,
     catalog: Vec<Value>,
 }
 
@@ -134,18 +135,24 @@ impl Cloud {
         Self { token: token.into(), catalog: body["token"]["catalog"].as_array().unwrap().clone() }
     }
 
+    pub fn address(&self, region: &str, service: &str) -> &str {
+        let service = self.catalog.iter().find(|entry| entry["type"] == service).unwrap();
+        let mut endpoints = service["endpoints"].as_array().unwrap().iter();
+        text(&endpoints.find(|endpoint| endpoint["region"] == region).unwrap()["url"])
+    }
+
     /// The service follows from the path. Returns the answer's one object or list.
     #[track_caller]
     pub fn call(&self, region: &str, method: &str, path: &str, body: Value) -> Value {
         let (service, version) = match path.split(['/', '?']).next().unwrap() {
             "servers" | "os-server-groups" | "flavors" => ("compute", ""),
             "images" => ("image", "/v2"),
+            "volumes" | "snapshots" => ("volumev3", ""),
+            "lbaas" => ("load-balancer", "/v2"),
+            "domains" | "projects" | "roles" | "users" => ("identity", ""),
             _ => ("network", "/v2.0"),
         };
-        let service = self.catalog.iter().find(|entry| entry["type"] == service).unwrap();
-        let mut endpoints = service["endpoints"].as_array().unwrap().iter();
-        let url = text(&endpoints.find(|endpoint| endpoint["region"] == region).unwrap()["url"]);
-        let mut curl = curl(&format!("{url}{version}/{path}"));
+        let mut curl = curl(&format!("{}{version}/{path}", self.address(region, service)));
         curl.args(["-X", method, "-H", "OpenStack-API-Version: compute 2.64"]);
         curl.args(["-H", &format!("X-Auth-Token: {}", self.token)]);
         if !body.is_null() {
@@ -153,7 +160,7 @@ impl Cloud {
         }
         let answer: Value = serde_json::from_str(&output(&mut curl, "")).unwrap_or_default();
         let mut fields = answer.as_object().into_iter().flatten();
-        let content = fields.find(|(key, value)| !key.ends_with("_links") && !value.is_string());
+        let content = fields.find(|(key, value)| !key.ends_with("links") && !value.is_string());
         content.map(|(_, value)| value.clone()).unwrap_or_default()
     }
 
@@ -190,7 +197,8 @@ impl Cloud {
     /// A line for each thing that the project can see in these regions.
     pub fn everything(&self, regions: &[&str]) -> BTreeSet<String> {
         let mut lines = BTreeSet::new();
-        for (region, collection) in regions.iter().flat_map(|r| COLLECTIONS.map(|c| (r, c))) {
+        let all = regions.iter().flat_map(|r| COLLECTIONS.map(|c| (*r, c)));
+        for (region, collection) in all.chain(FIRST_REGIONS_OWN.map(|c| (ONE, c))) {
             let items = self.list(region, collection).into_iter();
             lines.extend(
                 items.map(|it| format!("{region} {collection} {} {}", it["name"], it["id"])),
@@ -199,10 +207,18 @@ impl Cloud {
         lines
     }
 
+    /// The ID of a new image that no listing shows to other projects.
+    pub fn offer_hidden_image() -> String {
+        let line = "image create hidden --community --property os_hidden=true --file";
+        let file = Project::new();
+        let disk = file.write("disk.raw", [0; 512]);
+        text(&client("lab-admin", ONE, &format!("{line} {}", disk.display()))[0]["id"]).to_owned()
+    }
+
     /// Makes an instance type in the first region, unless an earlier run has.
     pub fn offer_instance_type(&self, name: &str, cores: u32, disk_gib: u32) {
         if !self.list(ONE, "flavors").iter().any(|flavor| flavor["name"] == name) {
-            let flavor = json!({ "name": name, "vcpus": cores, "ram": 2000, "disk": disk_gib });
+            let flavor = json!({ "name": name, "vcpus": cores, "ram": 2000 * cores.min(2), "disk": disk_gib });
             self.call(ONE, "POST", "flavors", json!({ "flavor": flavor }));
         }
     }

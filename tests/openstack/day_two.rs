@@ -149,7 +149,7 @@ fn a_lost_state_builds_no_second_cluster(project: &Project) {
         .refused(&["day-control-1", "engine recover"]);
 }
 
-/// The lab has no Octavia, so this is the port that Octavia would make.
+/// The lab's Octavia makes no ports, so this is the one that it would make for a Service.
 fn a_load_balancer_is_named(cloud: &Cloud, project: &Project) {
     let id = "5b1c2f0e-0000-4000-8000-000000000001";
     let port = json!({ "port": {

@@ -13,11 +13,12 @@ const DISK: &str = "QFI\u{1} stands for a disk image";
 
 /// One of everything that the engine can make.
 fn cluster(name: &str) -> Project {
+    Cloud::admin().offer_instance_type("SCS-2V-4", 2, 0);
     let project = project(&format!(
         "name: {name}
 flavour: {{ use: kubeadm, version: v1.34.3 }}
 admin-access: [198.51.100.0/24]
-endpoint: {{ vip: 192.168.0.5 }}
+endpoint: {{ load-balancer: 192.168.0.5, public: Ext-Net }}
 networks:
   lan: {{ cidr: 192.168.0.0/24, gateway: 192.168.0.1, openstack: {{ router: Ext-Net }} }}
 defaults:
@@ -28,15 +29,23 @@ pools:
     role: control-plane
     size: 1
     addresses: 192.168.0.11
+    data-disks: [{{ size: 4GiB }}]
     openstack: {{ public: {{ network: Ext-Net, kind: floating }} }}
   workers:
     size: 1
-    openstack: {{ public: {{ network: Ext-Net, kind: ipv4 }} }}
+    data-disks: [{{ size: 1GiB }}]
+    openstack: {{ instance-type: SCS-2V-4, public: {{ network: Ext-Net, kind: ipv4 }} }}
 ",
         sha256(DISK)
     ));
     project.write("disk.raw", DISK);
     project
+}
+
+/// The calls that only a later run makes.
+fn edit(project: &Project) {
+    project.edit("cluster.yaml", "{ size: 1GiB }", "{ size: 2GiB }, { size: 1GiB }");
+    project.edit("cluster.yaml", "198.51.100.0/24", "198.51.100.0/25");
 }
 
 /// The calls whose replies were dropped. Each is dropped only the first time that it is made.
@@ -59,8 +68,9 @@ fn check_built(cloud: &Cloud, name: &str, before: &BTreeSet<String>) {
         *made.entry(line.split(' ').nth(1).unwrap()).or_default() += 1;
     }
     let wanted = [
-        ("floatingips", 1),
+        ("floatingips", 2),
         ("images", 1),
+        ("lbaas/loadbalancers", 1),
         ("networks", 1),
         ("os-server-groups", 2),
         ("ports", 5),
@@ -68,6 +78,7 @@ fn check_built(cloud: &Cloud, name: &str, before: &BTreeSet<String>) {
         ("security-groups", 3),
         ("servers", 2),
         ("subnets", 1),
+        ("volumes", 4),
     ];
     assert_eq!(made, wanted.into(), "{after:#?}");
 
@@ -82,6 +93,10 @@ fn check_built(cloud: &Cloud, name: &str, before: &BTreeSet<String>) {
     let port = cloud.named(ONE, "ports", &format!("{name}-control-1-lan"));
     assert_eq!(port["fixed_ips"][0]["ip_address"], "192.168.0.11");
     assert_eq!(cloud.list(ONE, &format!("floatingips?port_id={}", text(&port["id"]))).len(), 1);
+    let pool = cloud.named(ONE, "lbaas/pools", &format!("{name}-api"));
+    assert_eq!(pool["members"].as_array().unwrap().len(), 1);
+    let disk = |n| cloud.named(ONE, "volumes/detail", &format!("{name}-workers-1-disk-{n}"));
+    assert_eq!((&disk(1)["size"], text(&disk(2)["status"])), (&2.into(), "in-use"));
     let image = cloud.list(ONE, "images?hw_firmware_type=uefi").remove(0);
     assert_eq!((text(&image["status"]), &image["size"]), ("active", &DISK.len().into()));
 }
@@ -114,6 +129,8 @@ fn a_rerun_after_each_lost_reply_and_a_kill_gives_exactly_the_cluster_and_then_n
     let (proxy, dropped) = drop_each_reply_once(&mut project);
 
     let mut kills = rerun_until_done(&project, RUN, &proxy, &dropped);
+    edit(&project);
+    kills += rerun_until_done(&project, RUN, &proxy, &dropped);
     check_built(&cloud, "killed", &before);
     project.assert_no_changes(PLAN);
     kills += rerun_until_done(&project, DESTROY, &proxy, &dropped);
@@ -131,6 +148,8 @@ fn one_run_gets_past_every_lost_reply_by_itself() {
     let before = cloud.everything(&[ONE]);
     let (_proxy, dropped) = drop_each_reply_once(&mut project);
 
+    project.engine(RUN).success();
+    edit(&project);
     project.engine(RUN).success();
     check_built(&cloud, "patient", &before);
     project.assert_no_changes(PLAN);

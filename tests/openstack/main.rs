@@ -1,5 +1,5 @@
-//! The real binary against a real Keystone, Nova, Neutron and Glance. `tests/ci/openstack` starts
-//! them in a network namespace with no route out, and runs these tests there.
+//! The real binary against a real OpenStack control plane. `tests/ci/openstack` starts
+//! it in a network namespace with no route out, and runs these tests there.
 
 #![allow(clippy::unwrap_used)]
 
@@ -7,9 +7,11 @@ mod cloud;
 mod credentials;
 mod day_two;
 mod example;
-mod kubeadm;
+mod getting_started;
+mod logins;
 mod lost_replies;
 mod proxy;
+mod public_cloud;
 mod refusals;
 mod served;
 #[path = "../support/mod.rs"]

@@ -62,6 +62,10 @@ impl Proxy {
         proxy
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
     /// Waits until the cloud has answered every call that reached it.
     pub fn drain(&self) {
         eventually("the calls under way", 120, || self.open.load(Ordering::SeqCst) == 0);
@@ -82,14 +86,21 @@ fn relay(mut client: TcpStream, judge: &Judge) -> io::Result<()> {
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let mut words = head.first().map_or("", String::as_str).split(' ');
     let (method, url) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let target = url.strip_prefix("http://127.0.0.1:").and_then(|rest| rest.split_once('/'));
+    // The second is a name with a region in it.
+    let target = ["http://127.0.0.1:", "http://regiontwo.test:"]
+        .iter()
+        .find_map(|host| url.strip_prefix(host));
+    let target = target.and_then(|rest| rest.split_once('/'));
     let (port, path) = target.ok_or_else(|| io::Error::other("only the lab is served"))?;
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
 
     let mut cloud = TcpStream::connect(format!("127.0.0.1:{port}"))?;
-    let headers = head[1..].join("\r\n");
+    let headers = head[1..].iter().filter(|line| !line.starts_with("Connection:"));
+    let headers = Vec::from_iter(headers.map(String::as_str)).join("\r\n");
     let head = format!("{method} /{path} HTTP/1.1\r\n{headers}\r\nconnection: close\r\n\r\n");
     cloud.write_all(&[head.as_bytes(), &body].concat())?;
     let mut reply = Vec::new();

@@ -100,6 +100,8 @@ impl fmt::Display for Text {
                 Source::Secret(name) => write!(f, "«secret {name}»"),
                 Source::Address(machine) => write!(f, "«address of {machine}»"),
                 Source::Mac(nic) => write!(f, "«MAC of NIC {nic}»"),
+                Source::PublicEndpoint => f.write_str("«public address of the endpoint»"),
+                Source::PublicAddress => f.write_str("«public address»"),
                 Source::ControlPlaneAddress => f.write_str("«address of a control plane»"),
             },
         })

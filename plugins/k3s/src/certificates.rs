@@ -1,5 +1,6 @@
 //! When certificates end, renewing them, and the names in the API's.
 
+use poolwright_linux::network::certificate_names;
 use poolwright_linux::script::{AWAIT, FILES, Script};
 use poolwright_linux::{diagnose, script, vip};
 use poolwright_sdk::flavour::*;
@@ -24,8 +25,7 @@ impl Node<'_> {
             let check = CHECK_AGENT.run("Check the agent's certificate", argv![]);
             return vec![renew, diagnose::check("agent-certificate", check)];
         }
-        let mut names = argv![&self.cluster.endpoint.host];
-        names.extend(self.settings.extra_sans.iter().map(Text::from));
+        let names = certificate_names(self.cluster, &self.settings.extra_sans);
         let drop_names = DROP_NAMES.run("Drop old names from the API's certificate", names);
         vec![
             unit::once("certificates", Moment::Certificates)

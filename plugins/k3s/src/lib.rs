@@ -69,6 +69,7 @@ impl Flavour for K3s {
         blueprint.fixed.extend(self.fixed());
         self.limits(cluster).declare(&mut blueprint);
         declare::endpoint_can_be_added(&mut blueprint);
+        declare::certifies_public_endpoint(&mut blueprint);
         blueprint.warnings.extend(self.warnings(cluster));
         Ok(blueprint)
     }

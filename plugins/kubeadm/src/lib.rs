@@ -54,6 +54,7 @@ impl Flavour for Kubeadm {
         blueprint.secrets.extend(self.registries.logins().secrets());
         blueprint.fixed.extend(self.fixed());
         declare::endpoint_can_be_added(&mut blueprint);
+        declare::certifies_public_endpoint(&mut blueprint);
         self.limits(cluster).declare(&mut blueprint);
         blueprint.warnings.extend(containerd::warning(self, cluster));
         if self.cni == Cni::Flannel {

@@ -44,8 +44,9 @@ pub fn check_family(cluster: &Cluster, machine: &Machine) -> Answer<()> {
 }
 
 /// Names for the API server's certificate: the endpoint's, then the user's.
-pub fn certificate_names(cluster: &Cluster, extra: &[String]) -> Vec<String> {
-    std::iter::once(&cluster.endpoint.host).chain(extra).cloned().collect()
+pub fn certificate_names(cluster: &Cluster, extra: &[String]) -> Vec<Text> {
+    let written = std::iter::once(&cluster.endpoint.host).chain(extra).map(Text::from);
+    written.chain(public_endpoint(cluster)).collect()
 }
 
 /// Whether it is an address or a DNS name, which may start with wildcards.

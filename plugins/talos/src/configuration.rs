@@ -57,10 +57,7 @@ const GIVING_WAY: [&str; 4] = [
 const RESOLVER: &str = "ResolverConfig";
 
 pub struct Configuration {
-    /// As generated and patched. Costs are named after these, so that what is filled in afterwards
-    /// can be mended without restarting anything.
-    patched: Documents,
-    finished: Documents,
+    documents: Documents,
     secrets: Secrets,
 }
 
@@ -107,6 +104,20 @@ impl Documents {
 }
 
 impl Configuration {
+    /// As the first release wrote it: generated and patched, with nothing filled in afterwards.
+    pub fn first_form(
+        context: &Context,
+        machine: &Machine,
+        installer: &str,
+        patches: &[Patch],
+    ) -> Answer<Self> {
+        let mut documents = Generator::new(context, machine, installer, None).documents()?;
+        for patch in patches {
+            patch.apply(&mut documents).map_err(|problem| vec![problem])?;
+        }
+        Ok(Self { documents: Documents(documents), secrets: Secrets::of(context.cluster) })
+    }
+
     pub fn new(
         context: &Context,
         machine: &Machine,
@@ -140,7 +151,7 @@ impl Configuration {
             }
         }
 
-        let mut finished = patched.clone();
+        let mut finished = patched;
         for path in GIVING_WAY {
             let all = finished.list(path);
             if let Some(theirs @ [_, ..]) = all.strip_prefix(&*generated.list(path)) {
@@ -157,16 +168,19 @@ impl Configuration {
         }
         move_to_resolver(&mut finished);
         keep_flannel_private(&mut finished, context, machine);
-        Ok(Self { patched, finished, secrets: Secrets::of(context.cluster) })
+        if machine.role == CONTROL_PLANE {
+            add_public_names(&mut finished, context, facts);
+        }
+        Ok(Self { documents: finished, secrets: Secrets::of(context.cluster) })
     }
 
     pub fn text(&self) -> Text {
-        self.finished.text()
+        self.documents.text()
     }
 
     /// The same with a kubelet flag that has no effect, and that nobody sets.
     pub fn with_idle_kubelet_flag(&self) -> Text {
-        let mut documents = self.finished.clone();
+        let mut documents = self.documents.clone();
         let kubelet = if documents.get("KubeletConfig").is_some() {
             "KubeletConfig"
         } else {
@@ -179,7 +193,7 @@ impl Configuration {
     /// The oldest minor version of Talos that knows each of its kinds.
     pub fn oldest_reader(&self) -> u32 {
         let kinds =
-            self.finished.0.iter().filter_map(|document| match document.get(&["kind"])? {
+            self.documents.0.iter().filter_map(|document| match document.get(&["kind"])? {
                 Tree::Text(kind) => Some(schema::first_version(&kind.to_string())),
                 _ => None,
             });
@@ -188,18 +202,18 @@ impl Configuration {
 
     /// Everything but what changes without disturbing a service.
     pub fn needing_restart(&self) -> Tree {
-        let mut documents = self.patched.clone();
+        let mut documents = self.documents.clone();
         HARMLESS.iter().for_each(|path| documents.set(path, Tree::Null));
         Tree::List(documents.0)
     }
 
     /// What Talos reads only at boot.
     pub fn needing_reboot(&self) -> Tree {
-        let mut machine = self.patched.get("machine").cloned().unwrap_or_default();
+        let mut machine = self.documents.get("machine").cloned().unwrap_or_default();
         APPLIED_AT_ONCE.iter().for_each(|key| machine.set(&[key], Tree::Null));
         FEATURES_APPLIED_AT_ONCE.iter().for_each(|key| machine.set(&["features", key], Tree::Null));
-        let mut part = tree!({ "machine": machine, "etcd": self.patched.get("cluster.etcd") });
-        READ_AT_BOOT.iter().for_each(|kind| part.set(&[kind], self.patched.get(kind)));
+        let mut part = tree!({ "machine": machine, "etcd": self.documents.get("cluster.etcd") });
+        READ_AT_BOOT.iter().for_each(|kind| part.set(&[kind], self.documents.get(kind)));
         part.without_nulls()
     }
 
@@ -254,6 +268,20 @@ fn move_to_resolver(documents: &mut Documents) {
         let path = format!("{RESOLVER}.{key}");
         if value.is_some() && documents.get(&path).is_none() {
             documents.set(&path, value);
+        }
+    }
+}
+
+/// A floating address is on no link, so Talos cannot put it in a certificate by itself.
+fn add_public_names(documents: &mut Documents, context: &Context, facts: &MachineFacts) {
+    let api = match context.release.has_documents() {
+        true => "KubeAPIServerConfig.certExtraSANs",
+        false => "cluster.apiServer.certSANs",
+    };
+    let own = facts.public.then(|| Reference::from(Source::PublicAddress).into());
+    for (path, name) in [(api, public_endpoint(context.cluster)), ("machine.certSANs", own)] {
+        if let Some(name) = name {
+            documents.set(path, [documents.list(path), vec![name.into()]].concat());
         }
     }
 }

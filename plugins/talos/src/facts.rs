@@ -21,7 +21,7 @@ pub struct Context<'a> {
 }
 
 /// What the cluster had when it was founded, or when this was first noted.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Birth {
     /// The version of Talos.
     pub talos: String,
@@ -62,6 +62,8 @@ pub struct MachineFacts {
     /// The root disk, and then the data disks.
     pub disks: Vec<Disk>,
     pub search_domains: Vec<String>,
+    /// It has an address beside those of its networks.
+    pub public: bool,
     /// Those that it has finished.
     pub units: Vec<String>,
 }
@@ -94,6 +96,12 @@ impl<'a> Context<'a> {
             None => read()?.with_defaults_of(&birth.talos).or_else(|_| read())?,
         };
         Ok(Self { settings, cluster, release, pools, numerals, birth })
+    }
+
+    /// What the first release was told.
+    pub fn without_images_and_numerals(&self) -> Self {
+        let (pools, numerals, birth) = (BTreeMap::new(), BTreeMap::new(), self.birth.clone());
+        Self { pools, numerals, birth, ..*self }
     }
 }
 

@@ -20,8 +20,22 @@ impl Context<'_> {
         pool.schematic.as_deref().or(self.settings.schematic.as_deref())
     }
 
-    fn schematic<'a>(&'a self, pool: &'a PoolSettings, image: &'a str) -> &'a str {
-        self.stated_schematic(pool).or(schematic_in(image)).unwrap_or(PLAIN_SCHEMATIC)
+    fn schematic_of_image(&self, name: &str) -> Option<&str> {
+        schematic_in(&self.pools.get(name)?.image)
+    }
+
+    /// That of the file, of the pool's image, or of the `image` that the machine was made from.
+    fn schematic<'a>(
+        &'a self,
+        machine: &Machine,
+        image: &'a str,
+        pool: &'a PoolSettings,
+    ) -> &'a str {
+        // The first release installed plain Talos from any ISO.
+        let was_ignored =
+            machine.boot_source == BootSource::Iso && self.has_first_installer(&machine.pool, pool);
+        let shown = self.schematic_of_image(&machine.pool).or(schematic_in(image));
+        self.stated_schematic(pool).or(shown.filter(|_| !was_ignored)).unwrap_or(PLAIN_SCHEMATIC)
     }
 
     /// Whether the pool is older than the `installer` unit, and is to install what it did then.
@@ -33,8 +47,8 @@ impl Context<'_> {
     /// A schematic's ID does not show its extensions. With the guest agent among them and no
     /// channel for it, Talos never finishes booting.
     pub fn devices(&self, name: &str, pool: &PoolSettings) -> Vec<Device> {
-        let image = self.pools.get(name).map_or("", |facts| &facts.image);
-        let is_extended = self.schematic(pool, image) != PLAIN_SCHEMATIC;
+        let schematic = self.stated_schematic(pool).or(self.schematic_of_image(name));
+        let is_extended = schematic.is_some_and(|id| id != PLAIN_SCHEMATIC);
         let devices = [
             (Device::GuestAgent, is_extended && !self.has_first_installer(name, pool)),
             (Device::Uefi, self.settings.secure_boot),
@@ -48,7 +62,7 @@ impl Context<'_> {
         if let Some(installer) = &settings.installer {
             return Ok(format!("{installer}:{}", release.talos));
         }
-        let schematic = self.schematic(pool, image);
+        let schematic = self.schematic(machine, image, pool);
         let discovered = machine.nics.first().is_some_and(|nic| nic.address.is_none());
         if discovered && cluster.provider == "proxmox" && schematic == PLAIN_SCHEMATIC {
             let message = "only a guest agent can report these addresses, and plain Talos has none";
@@ -92,7 +106,7 @@ impl Context<'_> {
             let help = "give them different sizes, or set `disk.bus: virtio`";
             return Some(Problem::new(at("data-disks"), message).help(help));
         }
-        let (wanted, schematic) = (self.release.talos, self.schematic(pool, &facts.image));
+        let (wanted, schematic) = (self.release.talos, self.schematic(machine, &facts.image, pool));
         let refuse = |message: String| {
             let help =
                 format!("set `image` to one of Talos {wanted}; existing machines keep theirs");
@@ -112,7 +126,11 @@ impl Context<'_> {
                 "the image holds Talos {version}, which is newer than {wanted}"
             ));
         }
-        if minor < needs.max(self.release.oldest_image()) {
+        // From a disk image, a control plane joins etcd before it is upgraded.
+        let joins_as_it_is =
+            machine.role == CONTROL_PLANE && machine.boot_source != BootSource::Iso;
+        let member = if joins_as_it_is { self.release.oldest_member() } else { 0 };
+        if minor < needs.max(member).max(self.release.oldest_image()) {
             return refuse(format!(
                 "a new machine would boot Talos {version}, which is too old for this cluster"
             ));
@@ -121,11 +139,7 @@ impl Context<'_> {
             || from_factory.is_some_and(|id| id != schematic);
         let pools = self.cluster.pools.iter().filter(|pool| pool.role == CONTROL_PLANE);
         let is_pair = pools.map(|pool| pool.size).sum::<u32>() == 2;
-        if differs
-            && is_pair
-            && machine.role == CONTROL_PLANE
-            && machine.boot_source != BootSource::Iso
-        {
+        if differs && is_pair && joins_as_it_is {
             return refuse(
                 "the image has another version or schematic, and neither of two control planes can \
                  be upgraded"

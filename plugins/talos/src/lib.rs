@@ -44,6 +44,10 @@ impl Flavour for Talos {
         let secrets = Secrets::of(cluster);
         let mut declared = secrets.declare();
         declared.extend(secrets::for_patches(context.check()?));
+        if self.secure_boot && !birth.installers.is_empty() {
+            let message = "`secure-boot` cannot be turned on once the cluster exists";
+            return Err(vec![Problem::new("/flavour/settings/secure-boot", message)]);
+        }
         let limits = context.limits()?;
         let encryption = match self.encryption() {
             Some(Encryption::Tpm) => "tpm".to_owned(),
@@ -73,6 +77,7 @@ impl Flavour for Talos {
             ..blueprint(secrets::access(), Datastore::Voting)
         };
         limits.declare(&mut blueprint);
+        declare::certifies_public_endpoint(&mut blueprint);
         declare::remember(&mut blueprint, json!(birth));
         let mut devices = BTreeMap::new();
         for PoolSummary { name, settings, .. } in &cluster.pools {
@@ -95,11 +100,16 @@ impl Flavour for Talos {
         let (context, facts) = (Context::new(self, cluster)?, MachineFacts::of(machine));
         let pool = PoolSettings::read(&machine.pool, &machine.settings)?;
         let installer = context.installer(machine, &facts.image, &pool)?;
-        let patches = context.patches(&machine.role, &machine.pool, &pool, &machine.name);
-        let configuration = Configuration::new(&context, machine, &facts, &installer, &patches)?;
+        let has_run = |name: &str| facts.units.iter().any(|unit| unit == name);
+        let configuration = match first_form(&context, machine, &pool) {
+            Some(first) if has_run(&units::service_settings(&first).name) => first,
+            _ => {
+                let patches = context.patches(&machine.role, &machine.pool, &pool, &machine.name);
+                Configuration::new(&context, machine, &facts, &installer, &patches)?
+            }
+        };
 
         // A machine from before that unit would be drained for it, with nothing to install.
-        let has_run = |name| facts.units.iter().any(|unit| unit == name);
         let follows_installer = has_run(units::INSTALLER)
             || !has_run(units::CONFIGURATION)
             || !context.has_first_installer(&machine.pool, &pool);
@@ -123,6 +133,16 @@ impl Flavour for Talos {
         }
         Ok(recipe)
     }
+}
+
+/// A machine of the first release keeps its configuration until an edit restarts its services,
+/// since any difference in the text could cost a restart or a reboot.
+fn first_form(context: &Context, machine: &Machine, pool: &PoolSettings) -> Option<Configuration> {
+    context.birth.installers.get(&machine.pool)?;
+    let context = context.without_images_and_numerals();
+    let installer = context.installer(machine, "", pool).ok()?;
+    let patches = context.patches(&machine.role, &machine.pool, pool, &machine.name);
+    Configuration::first_form(&context, machine, &installer, &patches).ok()
 }
 
 fn boot_data(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use poolwright_sdk::flavour::*;
 
-use crate::schema::{KEYED, REPLACED};
+use crate::schema::{KEYED, REPLACED, VERIFICATION_RULES};
 
 const DIRECTIVE: &str = "$patch";
 
@@ -66,6 +66,7 @@ fn merge_lists(ours: &mut Vec<Tree>, theirs: &[Tree], path: &str) -> Result<(), 
         let existing = identity
             .and_then(|(key, value)| ours.iter_mut().find(|item| item.get(&[key]) == Some(value)));
         match existing {
+            Some(item) if path == VERIFICATION_RULES => *item = fresh(addition, path)?,
             Some(item) => merge(item, addition, path)?,
             None => ours.push(fresh(addition, path)?),
         }

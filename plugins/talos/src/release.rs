@@ -9,7 +9,10 @@ const OLDEST: u32 = 7;
 const NEWEST: u32 = 14;
 /// Talos 1.7 runs Kubernetes 1.25 to 1.30, and each release has moved both ends by one.
 const KUBERNETES_AHEAD: RangeInclusive<u32> = 18..=23;
+/// The versions that came with another minor version of etcd.
+const NEW_ETCD: [u32; 2] = [11, 14];
 
+#[derive(Clone, Copy)]
 pub struct Release<'a> {
     pub talos: &'a str,
     pub kubernetes: &'a str,
@@ -66,6 +69,11 @@ impl<'a> Release<'a> {
     /// version in one step.
     pub fn oldest_image(&self) -> u32 {
         self.defaults.max(self.kubernetes_minor - KUBERNETES_AHEAD.end()).max(self.minor - 1)
+    }
+
+    /// The oldest minor version whose etcd can join this one's.
+    pub fn oldest_member(&self) -> u32 {
+        NEW_ETCD.into_iter().rfind(|first| *first <= self.minor).unwrap_or(OLDEST)
     }
 
     /// The image of a Kubernetes component, such as `kube-proxy`.

@@ -67,7 +67,10 @@ pub const KEYED: &[(&str, &[&str])] = &[
     ("machine.network.interfaces", &["interface", "deviceSelector"]),
     ("machine.network.interfaces.vlans", &["vlanId"]),
     ("ExtensionServiceConfig.configFiles", &["mountPath"]),
+    (VERIFICATION_RULES, &["image"]),
 ];
+/// The one of those whose items are replaced whole.
+pub const VERIFICATION_RULES: &str = "ImageVerificationConfig.rules";
 
 /// The first minor version that knows this kind. 0 for the oldest kinds, and for unknown ones.
 pub fn first_version(kind: &str) -> u32 {

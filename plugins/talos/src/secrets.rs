@@ -218,8 +218,10 @@ pub fn access() -> Access {
 /// when `talosctl` is needed most.
 pub fn talosconfig(cluster: &Cluster, peers: &[Peer]) -> Text {
     let control_planes = peers.iter().filter(|peer| peer.role == CONTROL_PLANE);
+    // In an output, this is the address at which the engine reaches it.
+    let reached_at = |peer: &Peer| Reference::from(Source::Address(peer.name.clone()));
     let context = tree!({
-        "endpoints": control_planes.map(peer_address).collect::<Tree>(),
+        "endpoints": control_planes.map(reached_at).collect::<Tree>(),
         "ca": certificate(TALOS_CA.name).with(Transform::Base64),
         "crt": certificate(ADMIN).with(Transform::Base64),
         "key": Secrets::Generated.key(private_key(ADMIN), ED25519_LABEL).with(Transform::Base64),

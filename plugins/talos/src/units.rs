@@ -48,7 +48,7 @@ pub fn for_machine(
         unit::converge(CONFIGURATION, Moment::AfterJoin, configuration.cost_of_secrets())
             .step(apply(false))
             .steps(healthy()),
-        cost("service-settings", Impact::Restart, &configuration.needing_restart()),
+        service_settings(configuration),
         cost("boot-settings", Impact::Reboot, &configuration.needing_reboot()),
         unit::once("upgrade", Moment::Upgrade).step(upgrade()).steps(healthy()),
         renewal(configuration, apply(false)),
@@ -112,6 +112,10 @@ fn checks(control_plane: bool) -> Vec<Unit> {
 
 fn static_pods() -> Step {
     step::talos("Check the control plane's pods", TalosCall::ControlPlaneHealth)
+}
+
+pub fn service_settings(configuration: &Configuration) -> Unit {
+    cost("service-settings", Impact::Restart, &configuration.needing_restart())
 }
 
 /// Talos takes only whole configurations, so one unit applies every change, whatever it costs.

@@ -110,6 +110,12 @@ pub fn endpoint_cannot_be_added(blueprint: &mut Blueprint, help: &str) {
     extra(&mut blueprint.extra, "endpoint-help", help.into());
 }
 
+/// Says that the API's certificate has the [`public_endpoint`](super::public_endpoint), so that a
+/// kubeconfig may name it.
+pub fn certifies_public_endpoint(blueprint: &mut Blueprint) {
+    extra(&mut blueprint.extra, "certifies-public-endpoint", true.into());
+}
+
 /// What a restore erases beside the datastore, for the plan to say before it asks.
 pub fn restore_also_loses(blueprint: &mut Blueprint, text: &str) {
     extra(&mut blueprint.extra, "restore-also-loses", text.into());

@@ -62,6 +62,13 @@ pub fn control_plane_address() -> Reference {
     Source::ControlPlaneAddress.into()
 }
 
+/// Where users reach the endpoint, if that is not its own address. Put it in the API's certificate,
+/// and say so with [`declare::certifies_public_endpoint`].
+pub fn public_endpoint(cluster: &Cluster) -> Option<Text> {
+    let extra: serde_json::Value = serde_json::from_str(&cluster.extra).ok()?;
+    (extra["public-endpoint"] == true).then(|| Reference::from(Source::PublicEndpoint).into())
+}
+
 /// The machine's first address: a literal if it is fixed, or else a reference.
 pub fn machine_address(machine: &Machine) -> Text {
     address(&machine.name, machine.nics.first().and_then(|nic| nic.address.as_ref()))

@@ -1,5 +1,6 @@
 //! One step of a unit: fills in its references, makes the call and retries as it asks.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -47,11 +48,19 @@ impl<'a> UnitAttempt<'a> {
     }
 
     pub async fn render(&self, text: &Text) -> Result<Secret> {
-        let late = |source: &Source| self.late_value(source);
+        let mut public = None;
+        if text.references().any(|reference| reference.source == Source::PublicEndpoint) {
+            // The first control plane needs it before it counts as one.
+            let others = self.task.control_planes();
+            let own = self.task.run.ledger.find(&self.subject.machine.name);
+            let machines = own.iter().chain(&others);
+            public = self.task.run.ledger.cluster(|it| it.public_address(machines)).await;
+        }
+        let late = |source: &Source| self.late_value(source, public);
         self.task.run.vault.render(self.blueprint(), text, &self.attempt, &late).await
     }
 
-    fn late_value(&self, source: &Source) -> Result<String> {
+    fn late_value(&self, source: &Source, public_endpoint: Option<IpAddr>) -> Result<String> {
         let address = |record: &MachineRecord| record.nic(0).address.map(|a| a.to_string());
         let value = match source {
             Source::Address(name) => self.task.run.ledger.find(name).as_ref().and_then(address),
@@ -59,6 +68,8 @@ impl<'a> UnitAttempt<'a> {
             Source::Mac(nic) => {
                 self.subject.nic(*nic as usize).mac.map(|mac| mac.to_string().to_lowercase())
             }
+            Source::PublicEndpoint => public_endpoint.map(|address| address.to_string()),
+            Source::PublicAddress => self.subject.access_address().map(|it| it.to_string()),
             Source::Secret(_) => None,
         };
         let unknown = || Text::from(steps::Reference::from(source.clone()));

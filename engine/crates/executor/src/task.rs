@@ -104,7 +104,14 @@ impl<'a> Task<'a> {
         match &self.action.operation {
             Operation::Barrier => Ok(()),
             Operation::Resource(change) => {
-                context.provider.change_resource(&self.run.plan.record.owner, change, self).await
+                let owner = &self.run.plan.record.owner;
+                context.provider.change_resource(owner, change, self).await?;
+                match context.provider.public_endpoint(owner, change).await? {
+                    None => Ok(()),
+                    found => {
+                        self.run.ledger.edit_cluster(|record| record.public_endpoint = found).await
+                    }
+                }
             }
             Operation::Fetch(artefact) => context.artefacts.fetch(artefact).await.map(drop),
             Operation::Create { machine, boot_data } => {

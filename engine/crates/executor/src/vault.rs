@@ -272,6 +272,7 @@ fn lifetime(declared: Option<&bootstrap::Secret>) -> Lifetime {
 pub async fn render_output(store: &dyn SecretStore, state: &State, text: &Text) -> Result<Secret> {
     let late = |source: &Source| {
         let record = match source {
+            Source::PublicEndpoint => return Ok(state.reachable_endpoint().host),
             Source::Address(machine) => state.machines.get(machine),
             _ => state.machines.values().find(|record| record.machine.is_control_plane()),
         };

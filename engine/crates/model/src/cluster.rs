@@ -25,6 +25,9 @@ pub struct Cluster {
     pub guards: Vec<PluginRef>,
     /// None: the one control plane's own address.
     pub endpoint: Option<Endpoint>,
+    /// The provider's network on which the endpoint gets a public address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_endpoint: Option<String>,
     pub pod_ranges: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,
     /// Who may reach SSH, the Talos API and the Kubernetes API, where the provider has a firewall.
@@ -69,7 +72,22 @@ pub enum PluginSource {
 pub enum Endpoint {
     Vip(IpAddr),
     Balancer(String),
-    Address { host: String, port: u16 },
+    Address {
+        host: String,
+        port: u16,
+    },
+    /// One of the provider's, at this address.
+    LoadBalancer(IpAddr),
+}
+
+impl Cluster {
+    /// The address that the endpoint takes in the control planes' network.
+    pub fn endpoint_address(&self) -> Option<IpAddr> {
+        match self.endpoint {
+            Some(Endpoint::Vip(address) | Endpoint::LoadBalancer(address)) => Some(address),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

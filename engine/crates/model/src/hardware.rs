@@ -36,10 +36,13 @@ impl Hardware {
     /// The provider's network on which a machine gets one more NIC, after the planned ones.
     /// A provider that has such NICs takes a [`PublicAccess`] as its option `public`.
     pub fn public_network(&self) -> Option<String> {
-        let public = self.providers.iter().filter_map(|(_, options)| options.get("public"));
-        let mut public =
-            public.filter_map(|access| Option::<PublicAccess>::deserialize(access).ok()?);
-        public.find(|access| access.kind != PublicKind::Floating).map(|access| access.network)
+        let access = self.public_access().filter(|access| access.kind != PublicKind::Floating);
+        access.map(|access| access.network)
+    }
+
+    pub fn public_access(&self) -> Option<PublicAccess> {
+        let mut public = self.providers.iter().filter_map(|(_, options)| options.get("public"));
+        public.find_map(|access| Option::<PublicAccess>::deserialize(access).ok()?)
     }
 }
 

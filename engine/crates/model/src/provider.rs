@@ -64,6 +64,15 @@ pub trait Provider: Send + Sync {
         report: &dyn Report,
     ) -> Result<()>;
 
+    /// The endpoint's public address, if that is what this finished change was about.
+    async fn public_endpoint(
+        &self,
+        _owner: &Owner,
+        _change: &ResourceChange,
+    ) -> Result<Option<IpAddr>> {
+        Ok(None)
+    }
+
     /// Creates, configures and starts the machine, or finishes doing so.
     async fn create(&self, job: &Job<'_>, login: Option<&Login>) -> Result<()>;
     /// Puts right the `live` and `reboot` differences. The latter may wait for the next start, or
@@ -155,6 +164,10 @@ pub trait Survey: Send + Sync {
     /// The addresses that others have on the site's bridges.
     fn foreign_addresses(&self) -> &[ForeignAddress] {
         &[]
+    }
+    /// The endpoint's public address, if it has the one that the document asks for.
+    fn public_endpoint(&self) -> Option<IpAddr> {
+        None
     }
     /// Its footprint as it is now, if the network has given it other addresses.
     fn readdressed(&self, _record: &MachineRecord) -> Option<Footprint> {

@@ -11,12 +11,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::blueprint::extra;
 use crate::cluster::Cluster;
 use crate::intent::{Begun, SourceName};
 pub use crate::life::{Disruption, Life, Phase, Transition};
 use crate::machine::{Machine, MachineView, Nic};
 use crate::mark::Owner;
-use crate::wit::bootstrap::{Blueprint, Endpoint, Taint};
+use crate::wit::bootstrap::{Blueprint, Endpoint, EndpointKind, Taint};
 use crate::wit::steps::KubernetesObject;
 use crate::{Labels, Result, Secret};
 
@@ -49,6 +50,11 @@ pub struct ClusterRecord {
     pub blueprint: Blueprint,
     #[serde(with = "crate::stored")]
     pub endpoint: Endpoint,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_endpoint: Option<IpAddr>,
+    /// How often that has been lost or changed, which is what units' hashes see of it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub public_endpoint_changes: u32,
     pub founding: Founding,
     /// The versions that the control plane as a whole has been moved to.
     pub versions: Labels,
@@ -92,7 +98,31 @@ pub struct Refounding {
     pub serving: bool,
 }
 
+impl State {
+    /// The endpoint as users reach it.
+    pub fn reachable_endpoint(&self) -> Endpoint {
+        let ClusterRecord { endpoint, blueprint, .. } = &self.cluster;
+        let is_certified = extra(&blueprint.extra, "certifies-public-endpoint") == Some(true);
+        match self.cluster.public_address(self.machines.values()).filter(|_| is_certified) {
+            Some(address) => Endpoint { host: address.to_string(), ..endpoint.clone() },
+            None => endpoint.clone(),
+        }
+    }
+}
+
 impl ClusterRecord {
+    /// The endpoint's own, or that of the control plane which stands in for an endpoint.
+    pub fn public_address<'a>(
+        &self,
+        mut machines: impl Iterator<Item = &'a MachineRecord>,
+    ) -> Option<IpAddr> {
+        if self.endpoint.kind != EndpointKind::Direct {
+            return self.public_endpoint;
+        }
+        let address = self.endpoint.host.parse().ok();
+        machines.find(|record| record.nic(0).address == address)?.footprint.public.first().copied()
+    }
+
     pub fn has_abandoned(&self, instance: Uuid) -> bool {
         self.abandoned.iter().any(|record| record.machine.instance == instance)
     }

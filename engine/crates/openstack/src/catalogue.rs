@@ -2,16 +2,19 @@
 //!
 //! The paths of the problems found here start at the pool.
 
+use std::collections::{BTreeSet, HashSet};
+
 use poolwright_model::hardware::{self, Hardware, ImageSource, NicSpec, PublicAccess, PublicKind};
 use poolwright_model::mark::Owner;
 use poolwright_model::text::suggest;
 use poolwright_model::{Failure, Problem, Result};
+use uuid::Uuid;
 
 use crate::api::Api;
-use crate::api::objects::{Flavor, Image, Network, SecurityGroup, ServerGroup, Subnet};
+use crate::api::objects::{Flavor, Image, Network, Port, SecurityGroup, ServerGroup, Subnet};
 use crate::keys;
 use crate::mark::Owned;
-use crate::options::OpenstackKeys;
+use crate::options::{OpenstackKeys, Permission};
 
 pub struct Catalogue {
     pub owner: Owner,
@@ -23,6 +26,8 @@ pub struct Catalogue {
     pub subnets: Vec<Subnet>,
     pub security_groups: Vec<SecurityGroup>,
     pub server_groups: Vec<ServerGroup>,
+    /// What the cluster's own ports show that it may do, by the network's ID.
+    shown: HashSet<(String, Permission)>,
 }
 
 impl Catalogue {
@@ -45,7 +50,60 @@ impl Catalogue {
             subnets,
             security_groups,
             server_groups,
+            shown: HashSet::new(),
         })
+    }
+
+    /// Glance lists no hidden image, and no community image of another project's.
+    pub async fn add_images_by_id<'a>(
+        &mut self,
+        api: &Api,
+        all: impl Iterator<Item = &'a Hardware>,
+    ) -> Result<()> {
+        let ids: BTreeSet<&str> = all.filter_map(|hardware| image_id(&hardware.image)).collect();
+        for id in ids {
+            if !self.images.iter().any(|image| image.id == id) {
+                self.images.extend(api.get::<Image>(id).await?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn learn_permissions(&mut self, ports: &[Port]) {
+        let own = ports.iter().filter(|port| self.key_of(*port).is_some());
+        let shown = own.flat_map(|port| {
+            let has_pairs = !port.allowed_address_pairs.is_empty();
+            // A cluster's control planes have fixed addresses.
+            let all =
+                [Some(Permission::FixedAddresses), has_pairs.then_some(Permission::AddressPairs)];
+            all.into_iter().flatten().map(|permission| (port.network_id.clone(), permission))
+        });
+        self.shown = shown.collect();
+    }
+
+    pub fn is_shared(&self, network: &Network) -> bool {
+        network.head.project_id != self.project
+    }
+
+    /// Neutron does not tell its policy, so the default one is taken to hold.
+    pub fn permits(&self, nic: &NicSpec, permission: Permission) -> bool {
+        let Ok(Some(network)) = self.network(nic) else { return true };
+        !self.is_shared(network)
+            || nic.network.openstack().allows.contains(&permission)
+            || self.shown.contains(&(network.id().to_owned(), permission))
+    }
+
+    /// The IDs of the existing groups that the document names. A cluster's own are not among them.
+    pub fn named_groups(&self, hardware: &Hardware) -> Result<BTreeSet<&str>, Problem> {
+        let groups = self
+            .security_groups
+            .iter()
+            .filter(|group| !group.head.description.starts_with("poolwright:"));
+        let place = ("/openstack/security-groups", "security group");
+        let find = |name: &String| {
+            self.named(place, name, groups.clone(), |g| (&g.head.name, g.id())).map(Owned::id)
+        };
+        hardware.openstack().security_groups.iter().map(find).collect()
     }
 
     pub fn key_of<'a>(&self, item: &'a impl Owned) -> Option<&'a str> {
@@ -63,7 +121,7 @@ impl Catalogue {
     }
 
     /// The one item with this name or ID. OpenStack does not keep names unique.
-    fn named<'a, T>(
+    pub fn named<'a, T>(
         &self,
         (path, what): (&str, &str),
         name: &str,
@@ -182,6 +240,13 @@ impl Catalogue {
             }
         };
         Ok((network, families.iter().map(choose).collect::<Result<_, _>>()?))
+    }
+}
+
+pub fn image_id(image: &hardware::Image) -> Option<&str> {
+    match &image.source {
+        ImageSource::Template(name) if Uuid::try_parse(name).is_ok() => Some(name),
+        _ => None,
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use ipnet::IpNet;
+use poolwright_model::cluster::Endpoint;
 use poolwright_model::machine::Machine;
 use poolwright_model::provider::Wanted;
 use poolwright_model::wit::bootstrap::{Audience, Protocol};
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::objects::{GroupRule, SecurityGroup};
-use crate::options::OpenstackKeys;
+use crate::balancer::API_PORT;
+use crate::options::{OpenPort, OpenstackKeys};
 use crate::{keys, region_of};
 
 /// In the one form that all of Neutron's spellings of a rule share.
@@ -162,6 +164,14 @@ pub fn groups(
             let ssh = wanted.cluster.ssh.port;
             admit(&role, Some("tcp"), Some((ssh, ssh)), &admins);
         }
+        // An amphora connects from an address of its own, beside the balancer's.
+        if let Some(Endpoint::LoadBalancer(address)) = wanted.cluster.endpoint
+            && machine.is_control_plane()
+        {
+            let nics = samples.iter().flat_map(|machine| &machine.hardware.nics);
+            let around = nics.map(|nic| &nic.network.cidr).filter(|cidr| cidr.contains(&address));
+            admit(&role, Some("tcp"), Some((API_PORT, API_PORT)), &around.map(block).collect());
+        }
         for port in wanted.ports {
             if !port.roles.is_empty() && !port.roles.contains(&machine.role) {
                 continue;
@@ -179,8 +189,10 @@ pub fn groups(
             admit(&role, Some(protocol), range, sources);
         }
         if let Some(pool) = keys::pool_group(machine) {
-            for &port in &machine.hardware.openstack().open_ports {
-                admit(&pool, Some("tcp"), Some((port, port)), &everyone);
+            for (protocol, ports) in
+                machine.hardware.openstack().open_ports.iter().filter_map(OpenPort::read)
+            {
+                admit(&pool, Some(protocol), Some(ports), &everyone);
             }
         }
     }

@@ -1,5 +1,5 @@
 //! `engine init`'s questions for an OpenStack cloud. The cluster gets a network and a router of
-//! its own, and a floating address for each machine.
+//! its own, and a floating address for each machine and for the endpoint.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -109,6 +109,7 @@ fn place(
     let nameservers = nameservers.unwrap_or_default();
     let (admins, network, gateway, dhcp) =
         (quoted(admins), quoted(cidr), quoted(gateway), quoted(dhcp));
+    let public = Some(external.clone());
     let (external, instance_type) = (quoted(external), quoted(instance_type));
     let keys = format!(
         "# Who may reach SSH and the API. The computer that runs the engine must be among them.
@@ -123,8 +124,9 @@ defaults:
   image: {image}
   openstack:
     instance-type: {instance_type}
+    provider-id: plain
     public: {{ network: {external}, kind: floating }}
 "
     );
-    Ok(Place { keys, cidr, addresses })
+    Ok(Place { keys, cidr, addresses, public })
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use clap::{Args, FromArgMatches};
 use ipnet::IpNet;
 use poolwright_model::Result;
-use poolwright_model::grants::Grants;
+use poolwright_model::grants::{Grants, allows};
 use poolwright_model::hardware::Network;
 use poolwright_model::provider::{Artefacts, Provider};
+use poolwright_model::provider_keys::ProviderKeys;
 use poolwright_model::site::ProviderSite;
 use poolwright_model::units::AddressRange;
 use poolwright_provider_kit::init::Questions;
@@ -19,7 +20,9 @@ use serde_json::{Value, json};
 
 use crate::Openstack;
 use crate::init::Flags;
-use crate::options::{KEY, OpenstackKeys, OpenstackNetwork, OpenstackOptions};
+use crate::options::{
+    GROUP_GRANTS, KEY, OpenstackKeys, OpenstackNetwork, OpenstackOptions, granted_groups,
+};
 
 pub struct OpenstackKind;
 
@@ -61,6 +64,14 @@ struct InPoolOrNetwork<T> {
     openstack: Option<T>,
 }
 
+#[derive(JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
+#[expect(dead_code, reason = "only its schema is used")]
+struct InGrants {
+    /// For `openstack.security-groups`.
+    security_groups: Option<Vec<String>>,
+}
+
 impl ProviderKind for OpenstackKind {
     fn key(&self) -> &'static str {
         KEY
@@ -69,7 +80,7 @@ impl ProviderKind for OpenstackKind {
     fn schema(&self, part: Part, generator: &mut SchemaGenerator) -> Option<Schema> {
         match part {
             Part::Site => Some(InSite::json_schema(generator)),
-            Part::Grants => None,
+            Part::Grants => Some(InGrants::json_schema(generator)),
             Part::Pool => Some(InPoolOrNetwork::<OpenstackOptions>::json_schema(generator)),
             Part::Network => Some(InPoolOrNetwork::<OpenstackNetwork>::json_schema(generator)),
         }
@@ -108,8 +119,18 @@ impl ProviderKind for OpenstackKind {
             let at = format!("{at}/public/network");
             check.grant(&at, "network", &grants.networks, &public.network);
         }
-        if options.open_ports.contains(&0) {
-            check.refuse(format!("{at}/open-ports"), "ports count from 1");
+        if let Some(index) = options.open_ports.iter().position(|port| port.read().is_none()) {
+            let message =
+                "write a port from 1 to 65535 or a range, as in `443`, `53/udp` or `30000-32767`";
+            check.refuse(format!("{at}/open-ports/{index}"), message);
+        }
+        for name in &options.security_groups {
+            check.grant(
+                &format!("{at}/{GROUP_GRANTS}"),
+                "security group",
+                granted_groups(grants),
+                name,
+            );
         }
         Some(json!(options))
     }
@@ -135,6 +156,15 @@ impl ProviderKind for OpenstackKind {
             }
         }
         Some(json!(options))
+    }
+
+    /// A tenant has no security group unless its own grants say so.
+    fn narrow_grants(&self, own: &Grants, site: &Grants, both: &mut ProviderKeys) {
+        let own = granted_groups(own).iter().flatten();
+        both.set(
+            GROUP_GRANTS,
+            Vec::from_iter(own.filter(|name| allows(granted_groups(site), *name))),
+        );
     }
 
     fn network_name_key(&self) -> Option<&'static str> {

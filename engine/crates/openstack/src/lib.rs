@@ -1,11 +1,13 @@
-//! The OpenStack provider: Keystone, Nova, Neutron and Glance, in any number of regions.
+//! The OpenStack provider: Keystone, Nova, Neutron, Glance, Cinder and Octavia, in any number of regions.
 //!
 //! `survey` reads the cloud and answers the planner. `shared` and `machine` make the changes.
 
 mod api;
+mod balancer;
 mod catalogue;
 mod config;
 mod firewall;
+mod floating;
 mod init;
 mod keys;
 mod kind;
@@ -15,8 +17,10 @@ mod options;
 mod ports;
 mod shared;
 mod survey;
+mod volumes;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,18 +32,21 @@ use poolwright_model::provider::{
     Artefacts, Job, Login, Provider, Report, ResourceChange, Scope, Survey,
 };
 use poolwright_model::retry::{Patience, retry};
+use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result};
 use tokio::sync::{Mutex, OnceCell};
 use uuid::Uuid;
 
-use crate::api::{Api, Cloud};
-use crate::config::{Config, ConfigSources};
+use crate::api::objects::FloatingIp;
+use crate::api::{Api, Clouds};
+use crate::config::{ConfigSources, Entry};
 pub use crate::kind::{OpenstackKind, OpenstackSite};
 use crate::machine::Work;
 use crate::machine::poller::Poller;
 use crate::machine::supplies::Supplies;
-use crate::shared::{Change, Target};
+use crate::options::{OpenstackKeys, ProviderId};
+use crate::shared::{Change, Target, Task};
 use crate::survey::Snapshot;
 
 const IMMOBILE: &str = "only the cloud's operator can move a server to another zone";
@@ -48,7 +55,7 @@ const IMMOBILE: &str = "only the cloud's operator can move a server to another z
 type Place = (Uuid, String);
 
 pub struct Openstack {
-    cloud: Arc<Cloud>,
+    clouds: Clouds,
     grants: Grants,
     artefacts: Arc<dyn Artefacts>,
     /// By region.
@@ -65,9 +72,9 @@ impl Openstack {
         grants: &Grants,
         artefacts: Arc<dyn Artefacts>,
     ) -> Result<Self> {
-        let config = Config::load(cloud, clouds_file, &ConfigSources::of_process())?;
+        let entry = Entry::load(cloud, clouds_file, &ConfigSources::of_process())?;
         Ok(Self {
-            cloud: Arc::new(Cloud::new(config)?),
+            clouds: Clouds::new(entry)?,
             grants: grants.clone(),
             artefacts,
             pollers: Mutex::default(),
@@ -76,8 +83,7 @@ impl Openstack {
     }
 
     async fn api(&self, region: &str) -> Result<Api> {
-        let project = self.cloud.session().await?.project.clone();
-        Ok(Api { cloud: self.cloud.clone(), region: region.to_owned(), project })
+        self.clouds.api(region).await
     }
 
     async fn work<'a>(&self, job: &'a Job<'a>) -> Result<Work<'a>> {
@@ -98,7 +104,7 @@ impl Openstack {
 impl Provider for Openstack {
     /// Keystone's host. The project is not known without a login, so each machine notes its own.
     fn site(&self) -> String {
-        format!("openstack:{}", self.cloud.config.identity.host_str().unwrap_or_default())
+        format!("openstack:{}", self.clouds.main.config.identity.host_str().unwrap_or_default())
     }
 
     async fn inventory(&self) -> Result<Inventory> {
@@ -109,7 +115,7 @@ impl Provider for Openstack {
 
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>> {
         self.supplies.lock().await.retain(|(cluster, _), _| *cluster != scope.owner.cluster_id);
-        Ok(Box::new(Snapshot::take(&self.cloud, scope, &self.grants).await?))
+        Ok(Box::new(Snapshot::take(&self.clouds, scope, &self.grants).await?))
     }
 
     async fn change_resource(
@@ -124,6 +130,28 @@ impl Provider for Openstack {
         let outcome = persist(|| target.apply(&task)).await;
         self.supplies.lock().await.remove(&(owner.cluster_id, region));
         outcome
+    }
+
+    async fn public_endpoint(
+        &self,
+        owner: &Owner,
+        change: &ResourceChange,
+    ) -> Result<Option<IpAddr>> {
+        let Change { region, key, task: Task::PublicEndpoint { .. }, .. } = Change::of(change)?
+        else {
+            return Ok(None);
+        };
+        let found: Vec<FloatingIp> = self.api(&region).await?.find(owner, &[&key]).await?;
+        Ok(found.first().map(|floating| floating.floating_ip_address))
+    }
+
+    /// As the OpenStack cloud controller writes it, without and with `OS_CCM_REGIONAL`.
+    fn provider_id(&self, record: &MachineRecord) -> Option<String> {
+        let region = match record.machine.hardware.openstack().provider_id? {
+            ProviderId::Plain => "",
+            ProviderId::Regional => region_of(&record.machine),
+        };
+        Some(format!("openstack://{region}/{}", record.footprint.id.as_ref()?))
     }
 
     async fn create(&self, job: &Job<'_>, login: Option<&Login>) -> Result<()> {

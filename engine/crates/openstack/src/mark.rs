@@ -8,7 +8,8 @@ use poolwright_model::Labels;
 use poolwright_model::mark::{Mark, Owner};
 
 use crate::api::objects::{
-    FloatingIp, Image, Network, Port, Router, SecurityGroup, Server, ServerGroup, Subnet,
+    Balancer, FloatingIp, Image, Network, Port, Router, SecurityGroup, Server, ServerGroup, Subnet,
+    Volume,
 };
 
 /// On every server, so that polling need not list the whole project.
@@ -24,14 +25,15 @@ pub fn write(owner: &Owner, key: &str) -> String {
 /// Something that can carry a mark.
 pub trait Owned {
     fn id(&self) -> &str;
-    /// Its project, and the text that may be a mark.
-    fn claim(&self) -> (&str, &str);
+    /// Its project, unless only that one can list it, and the text that may be a mark.
+    fn claim(&self) -> (Option<&str>, &str);
 
     /// Its key, if it is the owner's. What another project shares with us never is.
     fn key(&self, owner: &Owner, project: &str) -> Option<&str> {
         let (its_project, text) = self.claim();
         let (cluster, key) = text.strip_prefix(TAG)?.strip_prefix(':')?.split_once(':')?;
-        (its_project == project && cluster.parse() == Ok(owner.cluster_id)).then_some(key)
+        (its_project.is_none_or(|its| its == project) && cluster.parse() == Ok(owner.cluster_id))
+            .then_some(key)
     }
 }
 
@@ -42,22 +44,32 @@ macro_rules! marked_by_description {
                 &self.head.id
             }
 
-            fn claim(&self) -> (&str, &str) {
-                (&self.head.project_id, &self.head.description)
+            fn claim(&self) -> (Option<&str>, &str) {
+                (Some(&self.head.project_id), &self.head.description)
             }
         })*
     };
 }
 
-marked_by_description!(Network, Subnet, Port, Router, FloatingIp, SecurityGroup);
+marked_by_description!(Network, Subnet, Port, Router, FloatingIp, SecurityGroup, Balancer);
+
+impl Owned for Volume {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn claim(&self) -> (Option<&str>, &str) {
+        (None, self.metadata.get(TAG).map_or("", String::as_str))
+    }
+}
 
 impl Owned for Image {
     fn id(&self) -> &str {
         &self.id
     }
 
-    fn claim(&self) -> (&str, &str) {
-        (&self.owner, &self.poolwright_mark)
+    fn claim(&self) -> (Option<&str>, &str) {
+        (Some(&self.owner), &self.poolwright_mark)
     }
 }
 
@@ -67,8 +79,8 @@ impl Owned for ServerGroup {
         &self.id
     }
 
-    fn claim(&self) -> (&str, &str) {
-        (&self.project_id, self.name.rsplit(' ').next().unwrap_or_default())
+    fn claim(&self) -> (Option<&str>, &str) {
+        (Some(&self.project_id), self.name.rsplit(' ').next().unwrap_or_default())
     }
 }
 

@@ -1,6 +1,9 @@
-//! Gives an endpoint to a running cluster that has none.
+//! Gives an endpoint to a running cluster that has none, and follows its public address.
+
+use std::net::IpAddr;
 
 use poolwright_model::Problem;
+use poolwright_model::blueprint::extra;
 use poolwright_model::wit::bootstrap::EndpointKind;
 use serde::Deserialize;
 
@@ -13,6 +16,23 @@ use crate::request::Request;
 struct Extra {
     endpoint_can_be_added: bool,
     endpoint_help: Option<String>,
+}
+
+/// The endpoint's public address as the run begins, and how often that has changed.
+pub fn public(request: &Request<'_>) -> (Option<IpAddr>, u32) {
+    let now = request.survey.public_endpoint();
+    let changes = request.record().map_or(0, |record| {
+        let has_changed = record.public_endpoint.is_some_and(|before| Some(before) != now);
+        record.public_endpoint_changes.wrapping_add(has_changed.into())
+    });
+    (now, changes)
+}
+
+/// A public address is of no use unless the API's certificate has it.
+pub fn uncertified(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
+    let is_certified = extra(&draft.blueprint.extra, "certifies-public-endpoint") == Some(true);
+    (request.cluster.public_endpoint.is_some() && !is_certified)
+        .then(|| crate::rules::not_offered(request, "serve `endpoint.public`"))
 }
 
 /// Whether some nodes use another endpoint than the document's, or may.

@@ -82,11 +82,11 @@ pub fn cluster(
         pools: pools.collect(),
         supplied_secrets: spec.secrets.keys().cloned().collect(),
         artefacts: spec.artefacts.keys().cloned().collect(),
-        extra: cluster_extra(spec, record).to_string(),
+        extra: cluster_extra(spec, record, machines).to_string(),
     }
 }
 
-fn cluster_extra(spec: &Cluster, record: Option<&ClusterRecord>) -> Value {
+fn cluster_extra(spec: &Cluster, record: Option<&ClusterRecord>, machines: &[&Machine]) -> Value {
     let pools = spec.pools.values().map(|pool| {
         let (image, public) = (pool.hardware.image.source.name(), pool.hardware.public_network());
         let mut facts = json!({ "image": image, "public-nic": public.is_some() });
@@ -99,6 +99,13 @@ fn cluster_extra(spec: &Cluster, record: Option<&ClusterRecord>) -> Value {
         (pool.name.clone(), facts)
     });
     let mut extra = json!({ "pools": Value::from_iter(pools), "numerals": spec.numerals });
+    let is_public = |machine: &&Machine| {
+        machine.is_control_plane() && machine.hardware.public_access().is_some()
+    };
+    if spec.public_endpoint.is_some() || (spec.endpoint.is_none() && machines.iter().any(is_public))
+    {
+        extra["public-endpoint"] = true.into();
+    }
     let Some(record) = record.filter(|record| record.founding != Founding::NotStarted) else {
         return extra;
     };
@@ -145,6 +152,7 @@ fn endpoint(spec: &Cluster, machines: &[&Machine]) -> wit::Endpoint {
             return wit::Endpoint { kind: EndpointKind::External, host: host.clone(), port: *port };
         }
         Some(Endpoint::Vip(address)) => (EndpointKind::Vip, Some(*address)),
+        Some(Endpoint::LoadBalancer(address)) => (EndpointKind::External, Some(*address)),
         Some(Endpoint::Balancer(pool)) => {
             (EndpointKind::Balancer(pool.clone()), address_in(&mut [pool].into_iter()))
         }
@@ -228,6 +236,7 @@ pub fn machine(
             "files": file_digests(spec, revisions, &machine.pool),
             "image": hardware.image.source.name(),
             "disks": Value::from_iter([&hardware.root].into_iter().chain(&hardware.data_disks).map(disk)),
+            "public": hardware.public_access().is_some(),
             "search-domains": Vec::from_iter(domains),
             "units": Vec::from_iter(done.into_iter().flat_map(Labels::keys)),
         })

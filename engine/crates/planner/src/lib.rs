@@ -97,6 +97,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     let is_unsafe = !broken.is_empty();
     let mut problems = [draft.problems.clone(), broken].concat();
     problems.extend(limits::passed_by(request, &draft));
+    problems.extend(endpoint::uncertified(request, &draft));
     problems.extend(login::refusal(request, &draft));
     problems.extend(scope::upgrade_first(request, &draft));
     problems.extend(neighbours::clashes(request, &draft));
@@ -233,7 +234,10 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
 }
 
 fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -> ClusterRecord {
+    let (public_endpoint, public_endpoint_changes) = endpoint::public(request);
     ClusterRecord {
+        public_endpoint,
+        public_endpoint_changes,
         owner: request.owner.clone(),
         site: request.site.to_owned(),
         spec: request.cluster.clone(),

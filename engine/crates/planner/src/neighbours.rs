@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use poolwright_model::Problem;
-use poolwright_model::cluster::{Cluster, Endpoint, Pool};
+use poolwright_model::cluster::{Cluster, Pool};
 use poolwright_model::hardware::{Addressing, Network};
 use poolwright_model::machine::Machine;
 
@@ -105,7 +105,7 @@ fn addresses(machine: &Machine) -> impl Iterator<Item = LinkAddress<'_>> {
 }
 
 fn vip<'a>(cluster: &Cluster, machine: &'a Machine) -> Option<LinkAddress<'a>> {
-    let Some(Endpoint::Vip(address)) = cluster.endpoint else { return None };
+    let address = cluster.endpoint_address()?;
     networks(machine)
         .find(|network| network.cidr.contains(&address))
         .map(|on| link_address(on, address))

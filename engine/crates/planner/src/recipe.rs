@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::check::check_recipe;
 use crate::request::{Refusal, Request};
-use crate::{facts, hooks};
+use crate::{endpoint, facts, hooks};
 
 #[derive(Debug, Clone)]
 pub struct Hashed {
@@ -160,6 +160,7 @@ impl<'a> RecipeBuilder<'a> {
                         Some(changes) => format!("{instance}@{changes}"),
                     })
                 }
+                Source::PublicEndpoint => Some(endpoint::public(self.request).1.to_string()),
                 Source::Secret(name) => {
                     let supplied = match declaration(self.blueprint, name).map(|s| &s.source) {
                         Some(SecretSource::Supplied(supplied)) => supplied.name.as_str(),

@@ -288,7 +288,7 @@ defaults:
   image: {image}
 "
     );
-    Ok(Place { keys, cidr, addresses })
+    Ok(Place { keys, cidr, addresses, public: None })
 }
 
 #[cfg(test)]

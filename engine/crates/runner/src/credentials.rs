@@ -33,10 +33,13 @@ pub async fn credentials(store: &Store, state: &State, name: &str) -> Result<Sec
     let store = ReadOnly { store, record };
     if name == KUBECONFIG {
         let kubeconfig = store.secret(&SecretKey::cluster(name)).await?;
-        return kubeconfig.filter(|_| record.credentials_for.is_some()).ok_or_else(|| {
-            Failure::not_found(format!("`{}` has no kubeconfig yet", record.owner.cluster))
-                .help("finish building it with `engine run`, without --skip-bootstrap")
-        });
+        let kubeconfig =
+            kubeconfig.filter(|_| record.credentials_for.is_some()).ok_or_else(|| {
+                Failure::not_found(format!("`{}` has no kubeconfig yet", record.owner.cluster))
+                    .help("finish building it with `engine run`, without --skip-bootstrap")
+            })?;
+        let server = state.reachable_endpoint().to_string();
+        return reduce_kubeconfig(&kubeconfig, &record.owner.cluster, &server);
     }
     let output = record.blueprint.outputs.iter().find(|output| output.name == name);
     let missing = || Failure::not_found(format!("the flavour `{}` has no {name}", record.flavour));
@@ -93,7 +96,7 @@ impl Runner {
         let (request, key) = signing_request(USER, GROUP)?;
         let certificate = api.sign(&request, ttl).await?.into_bytes();
         let issued = Credentials { certificate, key, ..stored };
-        Ok(issued.kubeconfig(cluster, &state.cluster.endpoint.to_string()))
+        Ok(issued.kubeconfig(cluster, &state.reachable_endpoint().to_string()))
     }
 }
 

@@ -142,7 +142,7 @@ impl Status {
             cluster: cluster.owner.cluster.clone(),
             flavour: cluster.flavour.clone(),
             versions: cluster.versions.clone(),
-            endpoint: cluster.endpoint.to_string(),
+            endpoint: state.reachable_endpoint().to_string(),
             initialised: cluster.founding == Founding::Initialised,
             unreachable: observation.nodes.why_unknown().map(str::to_owned),
             machines: records.into_iter().map(machine).collect(),

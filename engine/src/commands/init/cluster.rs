@@ -77,7 +77,7 @@ impl Draft {
     }
 
     pub fn text(&self) -> String {
-        let Self { workers, place: Place { keys, cidr, addresses }, .. } = self;
+        let Self { workers, place: Place { keys, cidr, addresses, public }, .. } = self;
         let span = |first, last| {
             let range = addresses.nth(first).zip(addresses.nth(last));
             range
@@ -90,8 +90,9 @@ impl Draft {
             1 => "# Add an `endpoint` before the first run, or there can only ever be this one control plane.\n".into(),
             _ => format!(
                 "# The API's address, which moves between the control planes. It cannot change later.\n\
-                 endpoint: {{ vip: {} }}\n",
-                span(0, 0)
+                 endpoint: {{ vip: {}{} }}\n",
+                span(0, 0),
+                public.iter().map(|network| format!(", public: {}", quoted(network))).collect::<String>()
             ),
         };
         let surge = match room {

@@ -194,3 +194,43 @@ fn a_machine_from_before_the_installer_unit_gets_it_when_its_schematic_changes()
     assert!(!has_unit(old.clone()));
     assert!(has_unit(json!({ "schematic": "cd".repeat(32) })));
 }
+
+#[test]
+fn a_machine_of_the_first_release_keeps_its_configuration_until_an_edit_restarts_it() {
+    let env = json!({ "https_proxy": { "$secret": "proxy" }, "mask": 1027 });
+    let settings = json!({ "kubernetes": "v1.30.5", "patches": [{ "machine": { "env": env } }] });
+    let last = json!({ "version": "v1.12.6", "settings": settings, "pools": { "workers": {} } });
+    let numerals = json!({ "/flavour/settings/patches/0/machine/env/mask": "0x403" });
+    let extra = json!({ "last-run": last, "numerals": numerals }).to_string();
+    let released = Cluster { extra, ..cluster(settings.clone()) };
+
+    let talos: Talos = serde_json::from_value(settings).unwrap();
+    let context = crate::Context::new(&talos, &released).unwrap();
+    let first = crate::first_form(
+        &context,
+        &worker(),
+        &crate::PoolSettings::read("workers", "{}").unwrap(),
+    )
+    .unwrap();
+    let units = ["configuration".to_owned(), crate::units::service_settings(&first).name];
+    let machine = Machine { extra: json!({ "units": units }).to_string(), ..worker() };
+    let text = |cluster: &Cluster| configuration_of(cluster, &machine).to_string();
+    assert!(text(&released).contains("1027") && !text(&released).contains("physical"));
+
+    let mut edited = released.clone();
+    edited.settings = released.settings.replace("https_proxy", "http_proxy");
+    assert!(text(&edited).contains("0x403") && text(&edited).contains("physical"));
+}
+
+#[test]
+fn a_control_plane_is_not_made_from_a_disk_image_whose_etcd_could_not_join() {
+    let settings = json!({ "kubernetes": "v1.32.5", "defaults-version": "v1.10" });
+    let cluster = Cluster { version: "v1.11.5".into(), ..cluster(settings) };
+    let is_refused = |machine: Machine| {
+        let extra = json!({ "image": "talos-v1.10.7.raw" }).to_string();
+        let machine = Machine { extra, boot_source: BootSource::DiskImage, ..machine };
+        recipe_of(&cluster, &machine).extra.contains("too old for this cluster")
+    };
+    assert!(is_refused(control_plane()));
+    assert!(!is_refused(worker()));
+}

@@ -19,7 +19,7 @@ const BALANCER: &str = "balancer";
 /// The endpoint's address, where the document gives one.
 pub fn address(endpoint: &Endpoint) -> Option<IpAddr> {
     match endpoint {
-        Endpoint::Vip(address) => Some(*address),
+        Endpoint::Vip(address) | Endpoint::LoadBalancer(address) => Some(*address),
         Endpoint::Address { host, .. } => host.parse().ok(),
         Endpoint::Balancer(_) => None,
     }
@@ -27,18 +27,30 @@ pub fn address(endpoint: &Endpoint) -> Option<IpAddr> {
 
 impl Checker<'_> {
     pub(super) fn endpoint(&mut self, written: written::Endpoint) -> Option<Endpoint> {
-        let endpoint = match (written.vip, written.balancer, written.address) {
-            (Some(vip), None, None) => Endpoint::Vip(vip.0),
-            (None, Some(pool), None) => Endpoint::Balancer(pool),
-            (None, None, Some(text)) => {
+        let endpoint = match (written.vip, written.balancer, written.address, written.load_balancer)
+        {
+            (Some(vip), None, None, None) => Endpoint::Vip(vip.0),
+            (None, None, None, Some(address)) => Endpoint::LoadBalancer(address.0),
+            (None, Some(pool), None, None) => Endpoint::Balancer(pool),
+            (None, None, Some(text), None) => {
                 let (host, port) = self.accept("/endpoint/address", host_and_port(&text, 6443))?;
                 Endpoint::Address { host, port }
             }
             _ => {
-                self.refuse("/endpoint", "give exactly one of `vip`, `balancer` and `address`");
+                self.refuse(
+                    "/endpoint",
+                    "give exactly one of `vip`, `balancer`, `load-balancer` and `address`",
+                );
                 return None;
             }
         };
+        if let Some(network) = &written.public {
+            const AT: &str = "/endpoint/public";
+            self.grant(AT, "network", &self.context.grants.networks, network);
+            if !matches!(endpoint, Endpoint::Vip(_) | Endpoint::LoadBalancer(_)) {
+                self.refuse(AT, "only a `vip` or a `load-balancer` can get a public address");
+            }
+        }
         if let Some(range) = address(&endpoint).and_then(|one| AddressRange::new(one, one)) {
             self.grant_addresses("/endpoint", range);
         }
@@ -64,6 +76,7 @@ impl Checker<'_> {
                 "add `endpoint: { vip: ADDRESS }`, `{ balancer: POOL }` or `{ address: HOST:PORT }`",
             ),
             Some(Endpoint::Vip(vip)) => self.vip(*vip, &control),
+            Some(Endpoint::LoadBalancer(address)) => self.load_balancer(*address, &control),
             Some(Endpoint::Balancer(name)) => self.balancer(name, pools),
             _ => {}
         }
@@ -86,17 +99,37 @@ impl Checker<'_> {
                 "use `endpoint: { address: HOST:PORT }` or a balancer",
             );
         }
-        let Some(network) = first.hardware.nics.first().map(|nic| &nic.network) else { return };
+        self.free_address(AT, vip, first);
+    }
+
+    fn load_balancer(&mut self, address: IpAddr, control: &[&Pool]) {
+        const AT: &str = "/endpoint/load-balancer";
+        let is_around = |pool: &&&Pool| {
+            pool.hardware.nics.first().is_some_and(|nic| nic.network.cidr.contains(&address))
+        };
+        let Some(pool) = control.iter().find(is_around).or(control.first()) else { return };
+        if let Some(other) = control.iter().find(|other| other.region != pool.region) {
+            let (name, other) = (&pool.name, &other.name);
+            self.refuse(
+                AT,
+                format!("a load balancer serves one region, and `{name}` and `{other}` are in two"),
+            );
+        }
+        self.free_address(AT, address, pool);
+    }
+
+    fn free_address(&mut self, at: &str, vip: IpAddr, pool: &Pool) {
+        let Some(network) = pool.hardware.nics.first().map(|nic| &nic.network) else { return };
         if !network.cidr.contains(&vip) || unassignable(network.cidr).contains(&vip) {
             let cidr = network.cidr;
             self.refuse(
-                AT,
+                at,
                 format!("{vip} is not a usable address of the control planes' network {cidr}"),
             );
         } else if network.gateway == Some(vip) {
-            self.refuse(AT, format!("{vip} is the network's gateway"));
+            self.refuse(at, format!("{vip} is the network's gateway"));
         } else if let Some(dhcp) = dhcp_ranges(network).find(|dhcp| dhcp.contains(vip)) {
-            self.refuse(AT, format!("{vip} is in the network's DHCP range {dhcp}"));
+            self.refuse(at, format!("{vip} is in the network's DHCP range {dhcp}"));
         }
     }
 

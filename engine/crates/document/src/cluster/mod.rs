@@ -91,6 +91,7 @@ impl Checker<'_> {
         let (mut pod_ranges, service_ranges) =
             self.ranges(file.pod_ranges, file.service_ranges, &networks);
         let has_endpoint = file.endpoint.is_some();
+        let public_endpoint = file.endpoint.as_ref().and_then(|endpoint| endpoint.public.clone());
         let endpoint = file.endpoint.and_then(|endpoint| self.endpoint(endpoint));
         let mut hosts = file.hosts.unwrap_or_default();
         let host_labels = hosts.iter_mut().map(|(name, host)| {
@@ -132,6 +133,7 @@ impl Checker<'_> {
             layout: layout?,
             guards,
             endpoint,
+            public_endpoint,
             pod_ranges,
             service_ranges,
             admin_access: file.admin_access.into_iter().flatten().map(|cidr| cidr.0).collect(),

@@ -74,8 +74,9 @@ pub struct Flavour {
     pub version: String,
 }
 
-/// Exactly one of these keys.
+/// Exactly one of the first four keys.
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub struct Endpoint {
     /// A free address in the control planes' network, which they hold in turn.
     pub vip: Option<Address>,
@@ -83,6 +84,10 @@ pub struct Endpoint {
     pub balancer: Option<String>,
     /// `HOST:PORT` of something outside the cluster. The port is 6443 by default.
     pub address: Option<String>,
+    /// A free address in the control planes' network, for a load balancer of the cloud's.
+    pub load_balancer: Option<Address>,
+    /// An external network of the cloud's, on which `vip` or `load-balancer` gets a floating address.
+    pub public: Option<String>,
 }
 
 /// The login on each machine. The engine makes a key of its own.

@@ -95,7 +95,7 @@ impl<'a> Look<'a> {
     /// Whether the API answers where the users' kubeconfig points.
     pub async fn endpoint(&self) -> Result<()> {
         let kubeconfig = self.vault.required(&SecretKey::cluster(KUBECONFIG)).await?;
-        let endpoint = &self.state.cluster.endpoint;
+        let endpoint = self.state.reachable_endpoint();
         let servers = [(endpoint.host.clone(), endpoint.port)];
         let any = self.state.machines.keys().next().map_or("none", String::as_str);
         let question =

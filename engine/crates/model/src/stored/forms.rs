@@ -57,7 +57,10 @@ macro_rules! forms {
 }
 
 forms! { steps:
-    enum Source { Secret(x: String), Address(x: String), Mac(x: u32), ControlPlaneAddress }
+    enum Source {
+        Secret(x: String), Address(x: String), Mac(x: u32), ControlPlaneAddress, PublicEndpoint,
+        PublicAddress
+    }
     enum Transform {
         Base64, Base64Url, Hex, UrlEscape, JsonEscape, PemLabel(x: String), PublicKeyHash, Sha256,
         Trim

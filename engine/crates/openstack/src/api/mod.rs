@@ -1,8 +1,10 @@
 //! Calls to one region's services.
 
+mod clouds;
 pub mod objects;
 mod reply;
 mod session;
+mod tls;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -16,9 +18,11 @@ use poolwright_model::{Failure, Result};
 use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, Method, RequestBuilder};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::io::ReaderStream;
 use url::form_urlencoded;
 
+pub use self::clouds::Clouds;
 use self::objects::{Object, ServerGroup};
 pub use self::reply::{Refusal, decode, take, tidy, unless};
 pub use self::session::{Cloud, Session};
@@ -26,34 +30,84 @@ use crate::mark::{self, Owned};
 
 /// The oldest with tags in a create call and a server group's `policy` (Rocky, 2018).
 const COMPUTE_VERSION: &str = "2.64";
+/// The oldest that grows a volume which is in use (Pike, 2017).
+const VOLUME_VERSION: &str = "3.42";
+const OUTAGE: Duration = Duration::from_secs(90);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(120);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
 const MOST_PAGES: usize = 10_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
     Compute,
     Network,
     Image,
+    Volume,
+    Balancer,
 }
 
 impl Service {
-    fn name(self) -> &'static str {
+    pub const ALL: [Self; 5] =
+        [Self::Compute, Self::Network, Self::Image, Self::Volume, Self::Balancer];
+
+    /// Its types in a catalogue, the preferred one first.
+    pub fn types(self) -> &'static [&'static str] {
         match self {
-            Self::Compute => "compute",
-            Self::Network => "network",
-            Self::Image => "image",
+            Self::Compute => &["compute"],
+            Self::Network => &["network"],
+            Self::Image => &["image"],
+            Self::Volume => &["block-storage", "volumev3", "volume"],
+            Self::Balancer => &["load-balancer"],
         }
     }
 
-    /// What the catalogue's URL may lack.
-    fn version_path(self) -> &'static str {
-        match self {
-            Self::Compute => "",
-            Self::Network => "/v2.0",
-            Self::Image => "/v2",
-        }
+    fn name(self) -> &'static str {
+        self.types()[0]
     }
+
+    /// Catalogues and overrides give addresses with and without the version.
+    fn with_version(self, url: &str, project: &str) -> String {
+        let is_version =
+            |part: &str| part.strip_prefix('v').is_some_and(|n| n.parse::<f32>().is_ok());
+        let version = match self {
+            Self::Volume if url.ends_with("/v3") => return format!("{url}/{project}"),
+            _ if url.split('/').skip(3).any(is_version) => return url.to_owned(),
+            Self::Compute => "v2.1",
+            Self::Network => "v2.0",
+            Self::Image | Self::Balancer => "v2",
+            Self::Volume => &format!("v3/{project}"),
+        };
+        format!("{url}/{version}")
+    }
+}
+
+/// Repeats a call that changes nothing, for as long as a service takes to restart. One that
+/// `has_answered` before gets that long for a broken connection too.
+async fn outlast_outage<T, F: Future<Output = Result<T, Refusal>>>(
+    has_answered: bool,
+    call: impl Fn() -> F,
+) -> Result<T, Refusal> {
+    let end = Instant::now() + OUTAGE;
+    let is_outage = |refusal: &Refusal| match refusal.status {
+        Some(status) => matches!(status, 429 | 502..=504),
+        None => has_answered && refusal.failure.transient,
+    };
+    let attempt = || async {
+        let outcome = call().await;
+        if let Some(pause) = outcome.as_ref().err().and_then(|refusal| refusal.retry_after) {
+            sleep_until(end.min(Instant::now() + pause.min(OUTAGE))).await;
+        }
+        outcome
+    };
+    let patience = |refusal: &Refusal| match is_outage(refusal) {
+        true => Patience::Until(end),
+        false => Patience::Brief.if_transient(&refusal.failure),
+    };
+    retry(attempt, patience).await.map_err(|mut refusal| {
+        // Callers that try again would multiply the wait.
+        refusal.failure.transient &= !is_outage(&refusal);
+        refusal
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -97,15 +151,6 @@ impl Api {
         path: &str,
         payload: Payload<'_>,
     ) -> Result<Value, Refusal> {
-        let patience = |refusal: &Refusal| {
-            let harmless =
-                refusal.status == Some(429) || (method == Method::GET && refusal.failure.transient);
-            match refusal.retry_after {
-                _ if !harmless => Patience::None,
-                Some(pause) => Patience::Asked(pause),
-                None => Patience::Brief,
-            }
-        };
         // A login has tries of its own, which these must not multiply.
         self.cloud.session().await?;
         let attempt = || async {
@@ -118,7 +163,23 @@ impl Api {
                 answer => answer,
             }
         };
+        if method == Method::GET {
+            let place = (self.region.clone(), service);
+            let has_answered = self.cloud.answered.lock().await.contains(&place);
+            let answer = outlast_outage(has_answered, attempt).await?;
+            self.cloud.answered.lock().await.insert(place);
+            return Ok(answer);
+        }
+        let patience = |refusal: &Refusal| match (refusal.status, refusal.retry_after) {
+            (Some(429), Some(pause)) => Patience::Asked(pause),
+            (Some(429), None) => Patience::Brief,
+            _ => Patience::None,
+        };
         retry(attempt, patience).await
+    }
+
+    pub async fn offers(&self, service: Service) -> Result<bool> {
+        Ok(self.cloud.session().await?.offers(&self.region, service))
     }
 
     async fn send(
@@ -135,8 +196,13 @@ impl Api {
         let mut request = self.cloud.http.request(method.clone(), url);
         request = request.header("x-auth-token", &session.token);
         request = request.header(ACCEPT, "application/json");
-        if service == Service::Compute {
-            request = request.header("openstack-api-version", format!("compute {COMPUTE_VERSION}"));
+        let version = match service {
+            Service::Compute => Some(format!("compute {COMPUTE_VERSION}")),
+            Service::Volume => Some(format!("volume {VOLUME_VERSION}")),
+            _ => None,
+        };
+        if let Some(version) = version {
+            request = request.header("openstack-api-version", version);
         }
         let _turn = self.cloud.requests.acquire().await;
         let answer = reply::receive(payload.attach(request).await?, &doing).await;
@@ -204,7 +270,7 @@ impl Api {
         self.list(&[("project_id", &self.project)]).await
     }
 
-    /// The Neutron objects that carry the owner's mark with one of these keys.
+    /// The objects that carry the owner's mark with one of these keys.
     pub async fn find<T: Object + Owned>(&self, owner: &Owner, keys: &[&str]) -> Result<Vec<T>> {
         let marks: Vec<String> = keys.iter().map(|key| mark::write(owner, key)).collect();
         let filter: Vec<_> = marks.iter().map(|mark| ("description", mark.as_str())).collect();

@@ -1,5 +1,6 @@
 //! What the services return, as far as it matters here.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -37,6 +38,13 @@ objects! {
     Flavor: Compute "flavors" "/detail", Some("flavor"), "flavors";
     Zone: Compute "os-availability-zone", None, "availabilityZoneInfo";
     ServerGroup: Compute "os-server-groups", Some("server_group"), "server_groups";
+    Volume: Volume "volumes" "/detail", Some("volume"), "volumes";
+    VolumeSnapshot: Volume "snapshots", Some("snapshot"), "snapshots";
+    VolumeType: Volume "types", None, "volume_types";
+    Balancer: Balancer "lbaas/loadbalancers", Some("loadbalancer"), "loadbalancers";
+    Listener: Balancer "lbaas/listeners", Some("listener"), "listeners";
+    BalancerPool: Balancer "lbaas/pools", Some("pool"), "pools";
+    Monitor: Balancer "lbaas/healthmonitors", Some("healthmonitor"), "healthmonitors";
     Image: Image "images", None, "images";
     Network: Network "networks", Some("network"), "networks";
     Subnet: Network "subnets", Some("subnet"), "subnets";
@@ -71,7 +79,7 @@ pub struct Server {
     #[serde(rename = "OS-SRV-USG:launched_at")]
     pub launched_at: Option<String>,
     #[serde(rename = "os-extended-volumes:volumes_attached")]
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<Attached>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -147,10 +155,95 @@ pub struct Fault {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Volume {
+pub struct Attached {
     pub id: String,
     #[serde(default)]
     pub delete_on_termination: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    pub id: String,
+    pub status: String,
+    /// GiB.
+    pub size: u64,
+    pub metadata: Labels,
+    pub attachments: Vec<Attachment>,
+    pub volume_image_metadata: Value,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Attachment {
+    pub server_id: String,
+}
+
+impl Volume {
+    /// Cinder does not show the attachments of a shelved server.
+    pub fn is_attached_to(&self, server: &Server) -> bool {
+        self.attachments.iter().any(|attachment| attachment.server_id == server.id)
+            || (self.status == "reserved" && server.volumes.iter().any(|it| it.id == self.id))
+    }
+
+    pub fn image_id(&self) -> &str {
+        self.volume_image_metadata["image_id"].as_str().unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct VolumeSnapshot {
+    pub id: String,
+    pub volume_id: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct VolumeType {
+    pub id: String,
+    pub name: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Balancer {
+    #[serde(flatten)]
+    pub head: Head,
+    pub provisioning_status: String,
+    #[serde(default)]
+    pub provider: String,
+    #[serde(default)]
+    pub vip_port_id: String,
+    #[serde(default)]
+    pub listeners: Vec<Head>,
+    #[serde(default)]
+    pub pools: Vec<Head>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Listener {
+    #[serde(flatten)]
+    pub head: Head,
+    pub provisioning_status: String,
+    #[serde(default)]
+    pub allowed_cidrs: BTreeSet<IpNet>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct BalancerPool {
+    #[serde(flatten)]
+    pub head: Head,
+    pub provisioning_status: String,
+    pub healthmonitor_id: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Monitor {}
+
+#[derive(Debug, Deserialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub head: Head,
+    pub provisioning_status: String,
+    pub address: IpAddr,
 }
 
 #[derive(Debug, Deserialize)]
@@ -183,6 +276,8 @@ pub struct ServerGroup {
     pub name: String,
     pub project_id: String,
     #[serde(default)]
+    pub policy: String,
+    #[serde(default)]
     pub members: Vec<String>,
 }
 
@@ -197,6 +292,8 @@ pub struct Image {
     pub min_disk: u64,
     /// MiB.
     pub min_ram: u64,
+    /// Bytes, if Glance knows.
+    pub virtual_size: u64,
     pub poolwright_mark: String,
 }
 
@@ -206,7 +303,7 @@ impl Image {
     }
 }
 
-/// What every Neutron object has.
+/// What every object of Neutron and Octavia has.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Head {
     pub id: String,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use poolwright_model::text::printable;
 use poolwright_model::{Failure, FailureKind, Result};
 use reqwest::RequestBuilder;
@@ -87,18 +88,28 @@ pub async fn receive(request: RequestBuilder, doing: &str) -> Result<(HeaderMap,
     };
     failure.transient = status.is_server_error() || status.as_u16() == 429;
     failure.detail = header("x-openstack-request-id").map(|id| format!("request {id}"));
-    let retry_after = header(RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
-    Err(Refusal {
-        status: Some(status.as_u16()),
-        retry_after: retry_after.map(Duration::from_secs),
-        failure,
-    })
+    let retry_after = header(RETRY_AFTER.as_str()).and_then(pause_until);
+    Err(Refusal { status: Some(status.as_u16()), retry_after, failure })
 }
 
-/// Glance has the message at the top. The others have it under a key that varies.
+/// `Retry-After` is a number of seconds or a date.
+fn pause_until(text: &str) -> Option<Duration> {
+    let date = || {
+        jiff::fmt::rfc2822::parse(text)
+            .ok()?
+            .timestamp()
+            .duration_since(Timestamp::now())
+            .try_into()
+            .ok()
+    };
+    text.parse().map(Duration::from_secs).ok().or_else(date)
+}
+
+/// Glance has the message at the top, as does Octavia under another name. The others have it under a key that varies.
 fn explanation(body: &Value) -> Option<String> {
     let mut places = std::iter::once(body).chain(body.as_object()?.values());
-    let message = places.find_map(|place| place["message"].as_str())?;
+    let message =
+        places.find_map(|place| place["message"].as_str().or(place["faultstring"].as_str()))?;
     if message.contains("user_data") {
         // Nova quotes what it refuses, and user data holds secrets.
         return Some("the user data was refused".to_owned());

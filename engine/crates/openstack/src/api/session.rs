@@ -1,33 +1,34 @@
 //! Logging in to Keystone, once for all tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolwright_model::failure::Doing;
 use poolwright_model::text::suggest;
 use poolwright_model::{Failure, Result};
+use reqwest::Client;
 use reqwest::header::HeaderValue;
-use reqwest::{Certificate, Client, Identity};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use super::reply::{self, Refusal};
-use super::{REQUEST_DEADLINE, Service};
+use super::{REQUEST_DEADLINE, Service, outlast_outage};
 use crate::config::Config;
 
 const REQUESTS_AT_ONCE: usize = 32;
 /// Every waiting task would otherwise try a wrong password in turn, and lock the account.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
 
-/// The connection to a cloud, shared by its regions.
+/// One login to a cloud, shared by the regions that have the same settings.
 pub struct Cloud {
     pub config: Config,
     pub(super) http: Client,
     pub(super) requests: Semaphore,
+    /// The services that have answered, by region. One that then falls silent may be restarting.
+    pub(super) answered: Mutex<BTreeSet<(String, Service)>>,
     login: Mutex<Login>,
 }
 
@@ -41,8 +42,8 @@ pub struct Session {
     pub project: String,
     pub(super) token: HeaderValue,
     renew_at: Timestamp,
-    /// By region and service type.
-    endpoints: BTreeMap<String, BTreeMap<String, String>>,
+    /// By region.
+    endpoints: BTreeMap<String, BTreeMap<Service, String>>,
 }
 
 #[derive(Deserialize)]
@@ -72,40 +73,13 @@ struct Endpoint {
     url: String,
 }
 
-#[expect(deprecated, reason = "ring is the one TLS backend, though it has no post-quantum keys")]
-fn client(config: &Config) -> Result<Client> {
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let read = |path: &std::path::PathBuf| {
-        std::fs::read(path).doing(format!("cannot read {}", path.display()))
-    };
-    let mut builder = Client::builder()
-        .user_agent(concat!("poolwright/", env!("CARGO_PKG_VERSION")))
-        // A redirect would take the token to wherever it points.
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(15))
-        // Below Apache's five seconds, so that no request meets a connection that is closing.
-        .pool_idle_timeout(Duration::from_secs(4))
-        .tls_danger_accept_invalid_certs(!config.verify);
-    if let Some(path) = &config.ca_file {
-        let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
-        if authorities.is_empty() {
-            return Err(Failure::invalid(format!("{} holds no PEM certificate", path.display())));
-        }
-        builder = builder.tls_certs_only(authorities);
-    }
-    if !config.client_files.is_empty() {
-        let pem = config.client_files.iter().map(read).collect::<Result<Vec<_>>>()?.join(&b'\n');
-        builder = builder.identity(Identity::from_pem(&pem).doing("cannot use `cert` and `key`")?);
-    }
-    builder.build().doing("cannot set up TLS")
-}
-
 impl Cloud {
     pub fn new(config: Config) -> Result<Self> {
         Ok(Self {
-            http: client(&config)?,
+            http: super::tls::client(&config)?,
             config,
             requests: Semaphore::new(REQUESTS_AT_ONCE),
+            answered: Mutex::default(),
             login: Mutex::new(Login::None),
         })
     }
@@ -132,7 +106,8 @@ impl Cloud {
             }
             _ => {}
         }
-        let outcome = crate::persist(|| self.log_in()).await.map(Arc::new);
+        let outcome =
+            outlast_outage(false, || self.log_in()).await.map(Arc::new).map_err(Failure::from);
         *login = match &outcome {
             Ok(session) => Login::Done(session.clone()),
             Err(failure) if failure.transient => Login::None,
@@ -141,18 +116,18 @@ impl Cloud {
         outcome
     }
 
-    async fn log_in(&self) -> Result<Session> {
-        let Config { identity, credentials, interface, .. } = &self.config;
+    async fn log_in(&self) -> Result<Session, Refusal> {
+        let Config { identity, credentials, interface, overrides, .. } = &self.config;
         let doing = format!("cannot log in to {}", identity.origin().ascii_serialization());
         let request = self.http.post(format!("{identity}/auth/tokens")).timeout(REQUEST_DEADLINE);
         let answer = reply::receive(request.json(&credentials.request()), &doing).await;
-        let (headers, mut body) = answer.map_err(|Refusal { status, mut failure, .. }| {
-            let secret = credentials.secret.expose_secret();
+        let (headers, mut body) = answer.map_err(|mut refusal| {
+            let (failure, secret) = (&mut refusal.failure, credentials.secret.expose_secret());
             failure.message = failure.message.replace(secret, "«secret»");
-            match status {
-                Some(401) => failure.help("check the credentials, their domain and the project"),
-                _ => failure,
+            if refusal.status == Some(401) {
+                failure.help = Some("check the credentials, their domain and the project".into());
             }
+            refusal
         })?;
         let mut token = headers.get("x-subject-token").cloned().ok_or_else(|| {
             Failure::site(format!("{doing}: the answer has no token")).help("check `auth_url`")
@@ -161,19 +136,27 @@ impl Cloud {
         let facts: Token = reply::decode(reply::take(&mut body, "token"), "a token")?;
 
         let mut endpoints = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for entry in facts.catalog {
-            for endpoint in entry.endpoints.into_iter().filter(|e| e.interface == *interface) {
-                if let Some(region) = endpoint.region_id.or(endpoint.region) {
-                    endpoints.entry(region).or_default().insert(entry.r#type.clone(), endpoint.url);
+        for (service, kind) in
+            Service::ALL.iter().flat_map(|it| it.types().iter().map(move |kind| (*it, kind)))
+        {
+            let entries = facts.catalog.iter().filter(|entry| entry.r#type == *kind);
+            for endpoint in
+                entries.flat_map(|entry| &entry.endpoints).filter(|e| e.interface == *interface)
+            {
+                if let Some(region) = endpoint.region_id.as_ref().or(endpoint.region.as_ref()) {
+                    let services =
+                        endpoints.entry(region.clone()).or_insert_with(|| overrides.clone());
+                    services.entry(service).or_insert_with(|| endpoint.url.clone());
                 }
             }
         }
-        endpoints.retain(|_, services| services.contains_key(Service::Compute.name()));
+        endpoints.retain(|_, services| services.contains_key(&Service::Compute));
         if endpoints.is_empty() {
             return Err(Failure::site(format!(
                 "the catalogue has no {interface} compute endpoint"
             ))
-            .help("check `interface`"));
+            .help("check `interface`")
+            .into());
         }
         // Nova goes on using a token after it has answered, so one that is nearly over won't do.
         // The lifetime is counted on our own clock, which may differ from the cloud's.
@@ -200,10 +183,13 @@ impl Session {
     /// The service's URL, with its version and no final slash.
     pub(super) fn endpoint(&self, region: &str, service: Service) -> Result<String> {
         self.check_region(region)?;
-        let url = self.endpoints[region].get(service.name()).ok_or_else(|| {
+        let url = self.endpoints[region].get(&service).ok_or_else(|| {
             Failure::site(format!("region {region} has no {} service", service.name()))
         })?;
-        let version = service.version_path();
-        Ok(format!("{}{version}", url.trim_end_matches('/').trim_end_matches(version)))
+        Ok(service.with_version(url.trim_end_matches('/'), &self.project))
+    }
+
+    pub(super) fn offers(&self, region: &str, service: Service) -> bool {
+        self.endpoints.get(region).is_some_and(|services| services.contains_key(&service))
     }
 }

@@ -11,15 +11,16 @@ use super::supplies::Supplies;
 use super::{ASKED, Work, tags, user_data};
 use crate::api::objects::Port;
 use crate::api::{Payload, Service};
-use crate::catalogue::{Catalogue, failure, missing};
+use crate::catalogue::{Catalogue, failure, image_id, missing};
+use crate::volumes::boots_from_volume;
 use crate::{keys, mark};
 
 impl Work<'_> {
     pub async fn create(&self, supplies: &Supplies, login: Option<&Login>) -> Result<()> {
         let catalogue = &supplies.catalogue;
-        let group =
-            catalogue.made(&catalogue.server_groups, &keys::server_group(self.job.machine))?;
-        let throttle = &supplies.throttles[&group.id];
+        let key = keys::server_group(self.job.machine, supplies.group_size);
+        let group = key.map(|key| catalogue.made(&catalogue.server_groups, &key)).transpose()?;
+        let throttle = group.map_or(&supplies.ungrouped, |group| &supplies.throttles[&group.id]);
 
         // A second create call would take the ports from the first server, so it is never made
         // without a look at what became of the first.
@@ -33,7 +34,11 @@ impl Work<'_> {
             self.job.log.progress("making its ports");
             let ports = self.make_ports(supplies).await?;
             self.finish_wiring(catalogue, &ports).await?;
-            let request = self.request(catalogue, &group.id, &ports, login).await?;
+            self.join_balancer(supplies, &ports).await?;
+            let mut request = self.request(catalogue, &ports, login).await?;
+            if let Some(group) = group {
+                request["os:scheduler_hints"] = json!({ "group": group.id });
+            }
             self.job.log.progress("waiting for its turn with the scheduler");
             throttle.pass(self.build(&request)).await?
         };
@@ -43,23 +48,45 @@ impl Work<'_> {
     async fn request(
         &self,
         catalogue: &Catalogue,
-        group: &str,
         ports: &[Port],
         login: Option<&Login>,
     ) -> Result<Value> {
         let machine = self.job.machine;
-        let image = catalogue.image(&machine.hardware.image).map_err(failure)?;
+        let flavor = catalogue.flavor(&machine.hardware).map_err(failure)?;
+        let image = match image_id(&machine.hardware.image) {
+            Some(id) => id,
+            None => {
+                let image = catalogue.image(&machine.hardware.image).map_err(failure)?;
+                &image.ok_or_else(|| missing(&self.api.region, "image"))?.id
+            }
+        };
+        let is_on_volume = boots_from_volume(&machine.hardware, flavor);
+        let mut volumes = self.make_volumes(is_on_volume.then_some(image)).await?;
+        if !is_on_volume && !volumes.is_empty() {
+            // Once disks are listed, Nova wants the one to boot from among them.
+            let root = json!({
+                "uuid": image,
+                "source_type": "image",
+                "destination_type": "local",
+                "boot_index": 0,
+                "delete_on_termination": true,
+            });
+            volumes.insert(0, root);
+        }
         let networks: Vec<Value> = ports.iter().map(|p| json!({ "port": p.head.id })).collect();
         let mut server = json!({
             "name": machine.name,
-            "flavorRef": catalogue.flavor(&machine.hardware).map_err(failure)?.id,
-            "imageRef": image.ok_or_else(|| missing(&self.api.region, "image"))?.id,
+            "flavorRef": flavor.id,
+            "imageRef": if is_on_volume { "" } else { image },
             "networks": networks,
             "metadata": mark::metadata(&self.mark()),
             "tags": tags(machine),
             // A subnet without a router often has no way to the metadata service.
             "config_drive": true,
         });
+        if !volumes.is_empty() {
+            server["block_device_mapping_v2"] = volumes.into();
+        }
         if let Some(zone) = &machine.zone {
             server["availability_zone"] = json!(zone);
         }
@@ -68,7 +95,7 @@ impl Work<'_> {
         if let Some(encoded) = user_data::encode(&machine.name, login, boot)? {
             server["user_data"] = json!(encoded);
         }
-        Ok(json!({ "server": server, "os:scheduler_hints": { "group": group } }))
+        Ok(json!({ "server": server }))
     }
 
     async fn build(&self, request: &Value) -> Result<String> {

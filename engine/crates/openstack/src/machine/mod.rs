@@ -1,6 +1,7 @@
-//! Work on one machine: a server with its ports and its floating address.
+//! Work on one machine: a server with its ports, its floating address and its volumes.
 
 mod create;
+mod disks;
 pub mod poller;
 mod power;
 pub mod supplies;
@@ -24,14 +25,18 @@ use tokio::time::Instant;
 
 use self::poller::Poller;
 use self::supplies::Supplies;
-use crate::api::objects::{Server, Status};
+use crate::api::objects::{Port, Server, Status};
 use crate::api::{Api, Payload, Refusal, Service, unless};
-use crate::{mark, ports};
+use crate::{balancer, floating, keys, mark, ports};
 
 /// In a footprint's notes: the project that the machine was made in.
 pub const PROJECT: &str = "project";
 /// In a footprint's notes: when a server was asked for, until the answer is known.
 const ASKED: &str = "asked";
+/// In a footprint's notes: it may be a member of the load balancer.
+pub const MEMBER: &str = "member";
+/// In a footprint's notes: the IDs of the groups that it got from `security-groups`.
+pub const GROUPS: &str = "security-groups";
 /// How long a create call whose answer was lost may take to show its server.
 const SETTLING: Duration = Duration::from_secs(30);
 const DELETION: Duration = Duration::from_secs(10 * 60);
@@ -57,6 +62,21 @@ impl Work<'_> {
         footprint.notes.entry(PROJECT.to_owned()).or_insert_with(|| self.api.project.clone());
         edit(&mut footprint);
         if footprint == before { Ok(()) } else { self.job.log.remember(footprint).await }
+    }
+
+    async fn note(&self, key: &str) -> Result<()> {
+        self.remember(|footprint| drop(footprint.notes.insert(key.to_owned(), String::new()))).await
+    }
+
+    /// Puts a control plane behind the load balancer, if there is one.
+    async fn join_balancer(&self, supplies: &Supplies, ports: &[Port]) -> Result<()> {
+        let Job { owner, machine, .. } = self.job;
+        let first = ports.iter().find(|port| self.key_of(port) == keys::nic_port(&machine.name, 0));
+        if supplies.has_balancer && machine.is_control_plane() && first.is_some() {
+            self.note(MEMBER).await?;
+            balancer::set_member(&self.api, owner, &machine.name, first).await?;
+        }
+        Ok(())
     }
 
     /// The servers of this instance, the remembered one first.
@@ -140,7 +160,9 @@ impl Work<'_> {
             }
             self.protect(supplies, port).await?;
         }
-        self.finish_wiring(&supplies.catalogue, &ports).await
+        self.finish_wiring(&supplies.catalogue, &ports).await?;
+        self.join_balancer(supplies, &ports).await?;
+        self.update_volumes(&server).await
     }
 
     pub async fn mark_used(&self) -> Result<()> {
@@ -150,10 +172,16 @@ impl Work<'_> {
     }
 
     pub async fn delete(&self) -> Result<()> {
-        for server in self.servers().await? {
+        let servers = self.servers().await?;
+        if self.job.log.footprint().notes.contains_key(MEMBER) {
+            balancer::set_member(&self.api, self.job.owner, &self.job.machine.name, None).await?;
+        }
+        for server in servers {
             self.delete_server(server).await?;
         }
-        let (_, ports) = tokio::try_join!(self.prune_floating(None), self.ports())?;
+        let key = keys::floating(&self.job.machine.name);
+        let floating = floating::prune(&self.api, self.job.owner, &key, None);
+        let (_, ports, ()) = tokio::try_join!(floating, self.ports(), self.delete_volumes())?;
         let removals: Vec<_> = ports.iter().map(|port| ports::remove(&self.api, port)).collect();
         join_all(removals).await.into_iter().collect()
     }

@@ -12,24 +12,49 @@ use crate::api::Api;
 use crate::api::objects::Port;
 use crate::catalogue::Catalogue;
 use crate::keys;
+use crate::survey::quota;
 
 pub struct Supplies {
     pub catalogue: Catalogue,
+    /// None behind a load balancer, which then holds the address.
     pub vip: Option<IpAddr>,
+    pub has_balancer: bool,
+    /// The most members of a server group.
+    pub group_size: Option<u64>,
     /// By the server group's ID.
     pub throttles: HashMap<String, GroupThrottle>,
+    pub ungrouped: GroupThrottle,
 }
 
 impl Supplies {
     pub async fn read(api: &Api, owner: &Owner) -> Result<Self> {
-        let (catalogue, vip) =
-            tokio::try_join!(Catalogue::read(api, owner), api.find::<Port>(owner, &[keys::VIP]))?;
+        let (mut catalogue, vip, group_size) = tokio::try_join!(
+            Catalogue::read(api, owner),
+            api.find::<Port>(owner, &[keys::VIP, keys::BALANCER_PORT]),
+            quota::group_size(api),
+        )?;
+        if catalogue
+            .networks
+            .iter()
+            .any(|network| catalogue.is_shared(network) && !network.external)
+        {
+            catalogue.learn_permissions(&api.list_in_project().await?);
+        }
+        let has_balancer =
+            vip.iter().any(|port| catalogue.key_of(port) == Some(keys::BALANCER_PORT));
         let throttles = catalogue.server_groups.iter().filter_map(|group| {
-            let strict = catalogue.key_of(group)? == keys::CONTROL_PLANE_GROUP;
+            catalogue.key_of(group)?;
+            let strict = !group.policy.starts_with("soft-");
             Some((group.id.clone(), GroupThrottle::new(group.members.len(), strict)))
         });
-        let vip = vip.first().and_then(|port| port.addresses().next());
-        Ok(Self { throttles: throttles.collect(), vip, catalogue })
+        Ok(Self {
+            throttles: throttles.collect(),
+            ungrouped: GroupThrottle::new(usize::from(u16::MAX), false),
+            vip: vip.first().filter(|_| !has_balancer).and_then(|port| port.addresses().next()),
+            has_balancer,
+            group_size,
+            catalogue,
+        })
     }
 }
 

@@ -7,17 +7,18 @@ use futures::future::join_all;
 use ipnet::IpNet;
 use poolwright_model::hardware::{PublicAccess, PublicKind};
 use poolwright_model::machine::{Machine, Nic};
+use poolwright_model::state::Footprint;
 use poolwright_model::{Problem, Result};
 use serde_json::{Value, json};
 
-use super::Work;
 use super::supplies::Supplies;
-use crate::api::objects::{AddressPair, FixedIp, FloatingIp, Port, Subnet};
+use super::{GROUPS, Work};
+use crate::api::objects::{AddressPair, FixedIp, Port, Subnet};
 use crate::catalogue::{Catalogue, failure, missing};
 use crate::mark::Owned;
-use crate::options::OpenstackKeys;
+use crate::options::{OpenstackKeys, Permission};
 use crate::ports::{self, PortSpec};
-use crate::{firewall, keys, mark};
+use crate::{firewall, floating, keys};
 
 /// The specification of the machine's NIC at `index`. None while its subnet does not exist.
 fn nic_port_spec(
@@ -70,6 +71,11 @@ pub fn own_groups<'a>(catalogue: &'a Catalogue, port: &Port) -> BTreeSet<&'a str
     on_port.filter_map(|group| catalogue.key_of(group)).collect()
 }
 
+/// The IDs of the existing groups that the document gave a machine.
+pub fn noted_groups(footprint: &Footprint) -> impl Iterator<Item = &str> {
+    footprint.notes.get(GROUPS).into_iter().flat_map(|ids| ids.split_whitespace())
+}
+
 pub fn missing_pairs(port: &Port, wanted: &[IpNet]) -> Vec<IpNet> {
     let present: Vec<_> =
         port.allowed_address_pairs.iter().filter_map(AddressPair::block).collect();
@@ -78,6 +84,7 @@ pub fn missing_pairs(port: &Port, wanted: &[IpNet]) -> Vec<IpNet> {
 
 /// The source addresses, other than its own, that a machine's first NIC may use.
 pub fn pairs(
+    catalogue: &Catalogue,
     machine: &Machine,
     pod_ranges: impl IntoIterator<Item = IpNet>,
     vip: Option<IpAddr>,
@@ -86,7 +93,11 @@ pub fn pairs(
         machine.hardware.nics.first().is_some_and(|nic| nic.network.cidr.contains(vip))
     };
     let vip = vip.filter(|vip| machine.is_control_plane() && on_link(vip));
-    let pods = pod_ranges.into_iter().filter(|_| machine.is_node()).map(|block| block.trunc());
+    // A pod network with tunnels needs none, so a cloud that forbids them is no obstacle.
+    let first = machine.hardware.nics.first();
+    let routes_pods = machine.is_node()
+        && first.is_some_and(|nic| catalogue.permits(nic, Permission::AddressPairs));
+    let pods = pod_ranges.into_iter().filter(|_| routes_pods).map(|block| block.trunc());
     pods.chain(vip.map(IpNet::from)).collect()
 }
 
@@ -167,17 +178,18 @@ impl Work<'_> {
         let mut fields = json!({});
 
         let wanted = keys::security_groups(machine);
-        let same =
-            |port| own_groups(catalogue, port) == wanted.iter().map(String::as_str).collect();
-        if !existing.is_some_and(same) {
-            let is_ours =
-                |id: &str| all.iter().any(|g| g.id() == id && catalogue.key_of(g).is_some());
-            let present = existing.iter().flat_map(|port| &port.security_groups);
-            let mut ids: Vec<&str> =
-                present.map(String::as_str).filter(|id| !is_ours(id)).collect();
-            for key in &wanted {
-                ids.push(catalogue.made(all, key)?.id());
-            }
+        let footprint = self.job.log.footprint();
+        let is_ours = |id: &str| {
+            noted_groups(&footprint).any(|noted| noted == id)
+                || all.iter().any(|group| group.id() == id && catalogue.key_of(group).is_some())
+        };
+        let present = existing.iter().flat_map(|port| &port.security_groups).map(String::as_str);
+        let mut ids = catalogue.named_groups(&machine.hardware).map_err(failure)?;
+        ids.extend(present.clone().filter(|id| !is_ours(id)));
+        for key in &wanted {
+            ids.insert(catalogue.made(all, key)?.id());
+        }
+        if ids != present.collect() {
             fields["security_groups"] = json!(ids);
         }
         // Only a network's owner may set it, so it is left to the default where that is right.
@@ -193,7 +205,7 @@ impl Work<'_> {
         }
         if key == keys::nic_port(&machine.name, 0) {
             let role = catalogue.made(all, &keys::role_group(&machine.role))?;
-            let wanted = pairs(machine, firewall::pod_ranges(role), supplies.vip);
+            let wanted = pairs(catalogue, machine, firewall::pod_ranges(role), supplies.vip);
             let new = existing.map_or(wanted.clone(), |port| missing_pairs(port, &wanted));
             if !new.is_empty() {
                 let kept = existing.iter().flat_map(|port| port.allowed_address_pairs.clone());
@@ -212,45 +224,15 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Deletes the machine's floating addresses, but for one on the network to `keep`.
-    pub(super) async fn prune_floating(&self, keep: Option<&str>) -> Result<Option<FloatingIp>> {
-        let key = keys::floating(&self.job.machine.name);
-        // A cloud without routers has no floating addresses either.
-        let filter = [("description", &*mark::write(self.job.owner, &key))];
-        let found = crate::api::unless(&[404], self.api.list::<FloatingIp>(&filter).await)?;
-        let mut found = found.unwrap_or_default();
-        found.retain(|floating| floating.key(self.job.owner, &self.api.project) == Some(&key));
-        let fits = |floating: &FloatingIp| Some(floating.floating_network_id.as_str()) == keep;
-        found.sort_by_key(|floating| (fits(floating), !floating.port_id.is_empty()));
-        let kept = found.pop_if(|floating| fits(floating));
-        for floating in &found {
-            self.api.delete::<FloatingIp>(floating.id()).await?;
-        }
-        Ok(kept)
-    }
-
     /// Gives the `first` port the floating address that the machine should have, or none.
     async fn float(&self, catalogue: &Catalogue, first: &Port) -> Result<Option<IpAddr>> {
-        let machine = self.job.machine;
-        let Some(access) = floating_access(machine) else {
-            return self.prune_floating(None).await.map(|_| None);
+        let (owner, key) = (self.job.owner, keys::floating(&self.job.machine.name));
+        let Some(access) = floating_access(self.job.machine) else {
+            return floating::prune(&self.api, owner, &key, None).await.map(|_| None);
         };
         let (network, subnets) = catalogue.public(access).map_err(failure)?;
-        let mut fields = json!({ "port_id": first.id() });
-        let floating: FloatingIp = match self.prune_floating(Some(network.id())).await? {
-            Some(floating) if floating.port_id == first.id() => floating,
-            Some(floating) => self.api.update(floating.id(), fields).await?,
-            None => {
-                let mark = mark::write(self.job.owner, &keys::floating(&machine.name));
-                fields["description"] = json!(mark);
-                fields["floating_network_id"] = json!(network.id());
-                if let Some(subnet) = subnets.first() {
-                    fields["subnet_id"] = json!(subnet.id());
-                }
-                self.api.create(fields).await?
-            }
-        };
-        Ok(Some(floating.floating_ip_address))
+        let from = (network.id(), subnets.first().map(|subnet| subnet.id()));
+        floating::attach(&self.api, owner, &key, from, first.id()).await.map(Some)
     }
 
     /// Sees to the floating address, and remembers every MAC and address.
@@ -270,6 +252,14 @@ impl Work<'_> {
         for ((nic, port), spec) in nics.iter_mut().zip(&private).zip(&machine.hardware.nics) {
             nic.address = port.addresses().find(|address| spec.network.cidr.contains(address));
         }
-        self.remember(|footprint| (footprint.nics, footprint.public) = (nics, public)).await
+        let groups = Vec::from_iter(catalogue.named_groups(&machine.hardware).map_err(failure)?);
+        self.remember(|footprint| {
+            (footprint.nics, footprint.public) = (nics, public);
+            footprint.notes.remove(GROUPS);
+            footprint
+                .notes
+                .extend((!groups.is_empty()).then(|| (GROUPS.to_owned(), groups.join(" "))));
+        })
+        .await
     }
 }

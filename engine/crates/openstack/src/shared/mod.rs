@@ -21,12 +21,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::removal::{BLOCKED_HELP, blockers};
-use crate::api::objects::{GroupRule, SecurityGroup, ServerGroup, SubnetSettings};
+use crate::api::objects::{GroupRule, Port, SecurityGroup, ServerGroup, SubnetSettings};
 use crate::api::{Api, Payload, Service};
 use crate::catalogue::missing;
 use crate::firewall::{Rule, rules_of};
 use crate::mark::Owned;
-use crate::{keys, mark};
+use crate::{balancer, floating, keys, mark};
 
 /// The `data` of a [`ResourceChange`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,14 +47,47 @@ impl Change {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Task {
-    Image { artefact: Artefact, properties: Labels },
-    Network { name: String, mtu: Option<u16> },
-    Subnet { name: String, link: Link, settings: SubnetSettings },
-    Router { external_id: String },
-    Interface { router: String, link: Link, address: IpAddr },
-    Vip { link: Link, address: IpAddr },
-    SecurityGroup { rules: BTreeSet<Rule> },
-    ServerGroup { policy: String },
+    Image {
+        artefact: Artefact,
+        properties: Labels,
+    },
+    Network {
+        name: String,
+        mtu: Option<u16>,
+    },
+    Subnet {
+        name: String,
+        link: Link,
+        settings: SubnetSettings,
+    },
+    Router {
+        external_id: String,
+    },
+    Interface {
+        router: String,
+        link: Link,
+        address: IpAddr,
+    },
+    Vip {
+        link: Link,
+        address: IpAddr,
+    },
+    /// With the control planes that exist, which a new one must reach through it.
+    Balancer {
+        allowed: BTreeSet<IpNet>,
+        members: Vec<String>,
+    },
+    /// For the port with this key.
+    PublicEndpoint {
+        external_id: String,
+        port: String,
+    },
+    SecurityGroup {
+        rules: BTreeSet<Rule>,
+    },
+    ServerGroup {
+        policy: String,
+    },
     Remove(Kind),
 }
 
@@ -77,7 +110,9 @@ pub enum NetworkRef {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    Volume,
     FloatingIp,
+    Balancer,
     Port,
     Interface,
     Router,
@@ -90,10 +125,11 @@ pub enum Kind {
 
 impl Kind {
     pub fn is_deleted_after(self, other: Self) -> bool {
-        use Kind::{FloatingIp, Interface, Network, Port, Router, SecurityGroup, Subnet};
+        use Kind::*;
         matches!(
             (self, other),
-            (Port | Interface, FloatingIp)
+            (Port | Interface, FloatingIp | Balancer)
+                | (Image, Volume)
                 | (Router, Interface)
                 | (Subnet | Network, Port | Interface)
                 | (Network, Subnet)
@@ -122,6 +158,22 @@ impl Target<'_> {
                 self.interface(router, link, *address).await
             }
             Task::Vip { link, address } => self.vip(link, *address).await,
+            Task::Balancer { allowed, members } => {
+                let (api, owner) = (self.api, self.owner);
+                balancer::build(api, owner, &self.made(keys::BALANCER_PORT).await?, allowed)
+                    .await?;
+                for name in members {
+                    let ports: Vec<Port> = api.find(owner, &[&keys::nic_port(name, 0)]).await?;
+                    balancer::set_member(api, owner, name, ports.first()).await?;
+                }
+                Ok(())
+            }
+            Task::PublicEndpoint { external_id, port } => {
+                let port: Port = self.made(port).await?;
+                floating::attach(self.api, self.owner, self.key, (external_id, None), port.id())
+                    .await
+                    .map(drop)
+            }
             Task::SecurityGroup { rules } => self.security_group(rules).await,
             Task::ServerGroup { policy } => self.server_group(policy).await,
             Task::Remove(kind) => self.remove(*kind).await,

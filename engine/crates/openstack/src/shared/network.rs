@@ -18,10 +18,14 @@ impl Target<'_> {
         self.api.find(self.owner, &[self.key]).await
     }
 
-    /// The ID of something that an earlier change has made.
-    async fn id_of<T: Object + Owned>(&self, key: &str) -> Result<String> {
+    /// Something that an earlier change has made.
+    pub(super) async fn made<T: Object + Owned>(&self, key: &str) -> Result<T> {
         let found: Vec<T> = self.api.find(self.owner, &[key]).await?;
-        Ok(found.first().ok_or_else(|| missing(&self.api.region, key))?.id().to_owned())
+        found.into_iter().next().ok_or_else(|| missing(&self.api.region, key))
+    }
+
+    async fn id_of<T: Object + Owned>(&self, key: &str) -> Result<String> {
+        Ok(self.made::<T>(key).await?.id().to_owned())
     }
 
     async fn network_id(&self, network: &NetworkRef) -> Result<String> {
@@ -142,7 +146,7 @@ impl Target<'_> {
         unless(&[404], removal.await).map(drop)
     }
 
-    /// A port that is never attached. It keeps the address from being given to anyone else.
+    /// A port that no server gets. It keeps the address from being given to anyone else.
     pub(super) async fn vip(&self, link: &Link, address: IpAddr) -> Result<()> {
         let (port_spec, found) =
             tokio::try_join!(self.port_spec(link, "vip", address), self.found())?;

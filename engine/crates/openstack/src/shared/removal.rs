@@ -1,13 +1,14 @@
 //! Deleting shared resources, unless something that is not ours depends on them.
 
 use poolwright_model::{Failure, Result};
+use serde_json::json;
 
 use super::{Kind, Target};
 use crate::api::objects::{
-    FloatingIp, Image, Network, Object, Port, Router, SecurityGroup, ServerGroup, Subnet,
+    FloatingIp, Image, Network, Object, Port, Router, SecurityGroup, ServerGroup, Subnet, Volume,
 };
 use crate::mark::Owned;
-use crate::ports;
+use crate::{balancer, mark, ports, volumes};
 
 pub const BLOCKED_HELP: &str = "remove them and run again; a load balancer that the cluster made \
                                 goes with its Service, or with `openstack loadbalancer delete \
@@ -45,6 +46,17 @@ impl Target<'_> {
                         self.unplug(&port).await?;
                     } else {
                         ports::remove(api, &port).await?;
+                    }
+                }
+                Ok(())
+            }
+            Kind::Balancer => balancer::remove(api, self.owner).await,
+            Kind::Volume => {
+                let filter = json!({ mark::TAG: self.mark() }).to_string();
+                let found: Vec<Volume> = api.list(&[("metadata", &filter)]).await?;
+                for volume in &found {
+                    if self.is_mine(volume) {
+                        volumes::remove(api, volume).await?;
                     }
                 }
                 Ok(())

@@ -1,5 +1,7 @@
 //! Whether a region has what a pool asks for.
 
+use std::collections::BTreeSet;
+
 use poolwright_model::Problem;
 use poolwright_model::cluster::Pool;
 use poolwright_model::grants::{Grants, allows};
@@ -11,6 +13,7 @@ use super::region::Region;
 use crate::catalogue::Catalogue;
 use crate::machine::wiring::MOST_NICS;
 use crate::options::OpenstackKeys;
+use crate::volumes;
 
 /// Nova takes 50, and one is ours.
 const MOST_TAGS: usize = 49;
@@ -35,7 +38,7 @@ pub fn on(
     let ungranted = ungranted(grants, hardware);
     // What is not granted is not looked up, so that no message tells of it.
     if ungranted.is_empty() {
-        problems.extend(boot(catalogue, hardware).err());
+        problems.extend(boot(region, hardware).err());
         problems.extend(hardware.nics.iter().filter_map(|nic| network(catalogue, nic).err()));
         problems.extend(public(catalogue, hardware).err());
     }
@@ -54,18 +57,29 @@ pub fn on(
     }
 }
 
+/// What also changes on machines that exist, and so must be right when none is made.
+pub fn live_options(region: &Region, pool: &Pool) -> Result<(), Problem> {
+    let (catalogue, hardware) = (&region.catalogue, &pool.hardware);
+    let mut types =
+        hardware.data_disks.iter().map(|disk| region.storage.type_of(catalogue, hardware, disk));
+    let slots = BTreeSet::from_iter(hardware.data_disks.iter().map(|disk| disk.slot));
+    let shared_slot = (slots.contains(&0) || slots.len() < hardware.data_disks.len()).then(|| {
+        Problem::new(
+            "/data-disks",
+            "on OpenStack, each disk needs a `slot` of its own, whatever its bus",
+        )
+    });
+    let problem = shared_slot
+        .or(catalogue.named_groups(hardware).err())
+        .or_else(|| types.find_map(Result::err));
+    problem.map_or(Ok(()), |problem| Err(under(&pool.path, problem)))
+}
+
 fn unsupported(hardware: &Hardware) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut refuse = |path: &str, what: &str, help: &str| {
         problems.push(Problem::new(path, format!("{what} on OpenStack")).help(help));
     };
-    if !hardware.data_disks.is_empty() {
-        refuse(
-            "/data-disks",
-            "data disks are not supported",
-            "use volumes of the Cinder CSI driver",
-        );
-    }
     if hardware.nics.len() > MOST_NICS {
         refuse("/nics", &format!("a machine has at most {MOST_NICS} NICs"), "remove some");
     }
@@ -95,9 +109,6 @@ fn unsupported(hardware: &Hardware) -> Vec<Problem> {
             refuse("/tags", &format!("`{tag}` cannot be a tag"), &help);
         }
     }
-    if hardware.openstack().open_ports.contains(&0) {
-        refuse("/openstack/open-ports", "port 0 cannot be opened", "ports run from 1 to 65535");
-    }
     problems
 }
 
@@ -120,24 +131,32 @@ fn ungranted(grants: &Grants, hardware: &Hardware) -> Vec<Problem> {
     problems
 }
 
-fn boot(catalogue: &Catalogue, hardware: &Hardware) -> Result<(), Problem> {
+fn boot(region: &Region, hardware: &Hardware) -> Result<(), Problem> {
+    let catalogue = &region.catalogue;
     let image = catalogue.image(&hardware.image)?;
     let Ok(flavor) = catalogue.flavor(hardware) else { return Ok(()) };
+    let is_on_volume = volumes::boots_from_volume(hardware, flavor);
+    for disk in volumes::disks(hardware, is_on_volume) {
+        region.storage.type_of(catalogue, hardware, disk)?;
+    }
+    let Some(image) = image else { return Ok(()) };
     let (path, name) = ("/openstack/instance-type", &flavor.name);
-    if flavor.disk == 0 {
-        return Err(Problem::new(path, format!("instance type `{name}` has no root disk"))
-            .help("choose one that has; booting from a volume is not supported"));
+    let (path_of_disk, disk) = if is_on_volume {
+        ("/disk", volumes::gibibytes(&hardware.root))
+    } else {
+        (path, flavor.disk)
+    };
+    let needed = image.min_disk.max(image.virtual_size.div_ceil(1 << 30));
+    if needed <= disk && image.min_ram <= flavor.ram {
+        return Ok(());
     }
-    match image.filter(|image| image.min_disk > flavor.disk || image.min_ram > flavor.ram) {
-        Some(image) => Err(Problem::new(
-            path,
-            format!(
-                "image `{}` needs {} GiB of disk and {} MiB of memory, and `{name}` has {} and {}",
-                image.name, image.min_disk, image.min_ram, flavor.disk, flavor.ram
-            ),
-        )),
-        None => Ok(()),
-    }
+    Err(Problem::new(
+        if needed > disk { path_of_disk } else { path },
+        format!(
+            "image `{}` needs {needed} GiB of disk and {} MiB of memory, and a machine of `{name}` has {disk} and {}",
+            image.name, image.min_ram, flavor.ram
+        ),
+    ))
 }
 
 pub fn network(catalogue: &Catalogue, nic: &NicSpec) -> Result<(), Problem> {
@@ -192,6 +211,16 @@ fn public(catalogue: &Catalogue, hardware: &Hardware) -> Result<(), Problem> {
         }
         return Ok(());
     }
+    route_to(catalogue, nic, path, name)
+}
+
+/// Whether a floating address from the network `name` could reach the NIC's.
+pub fn route_to(
+    catalogue: &Catalogue,
+    nic: &NicSpec,
+    path: &str,
+    name: &String,
+) -> Result<(), Problem> {
     // A subnet that someone else made may have a router that this project cannot see.
     let subnet = catalogue.subnet(nic).ok().flatten();
     let is_foreign = subnet.is_some_and(|subnet| catalogue.key_of(subnet).is_none());

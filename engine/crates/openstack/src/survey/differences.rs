@@ -7,12 +7,14 @@ use ipnet::IpNet;
 use poolwright_model::hardware::{PublicAccess, PublicKind};
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::{Difference, Impact};
+use poolwright_model::state::Footprint;
 
 use super::region::Region;
 use crate::api::objects::{Port, Server};
+use crate::balancer::Flaw;
 use crate::keys;
 use crate::machine::tags;
-use crate::machine::wiring::{floating_access, missing_pairs, own_groups};
+use crate::machine::wiring::{floating_access, missing_pairs, noted_groups, own_groups};
 use crate::mark::Owned;
 use crate::options::OpenstackKeys;
 
@@ -39,6 +41,9 @@ pub struct Comparison<'a> {
     /// A guest sets up its NICs on its first boot, so it keeps the wiring that it was made with.
     pub made: &'a Machine,
     pub wanted: &'a Machine,
+    pub footprint: &'a Footprint,
+    /// Who may use the load balancer, if the endpoint is one.
+    pub allowed: Option<&'a BTreeSet<IpNet>>,
     pub found: Vec<Difference>,
 }
 
@@ -58,6 +63,7 @@ impl<'a> Comparison<'a> {
             self.protection(port, if index == 0 { pairs } else { &[] });
         }
         self.public();
+        self.member();
         self.found
     }
 
@@ -78,15 +84,32 @@ impl<'a> Comparison<'a> {
             let from = &server.flavor.original_name;
             self.note("openstack.instance-type", from, flavor, Impact::NewMachinesOnly);
         }
+        let (made, options) = (self.made.hardware.openstack(), hardware.openstack());
+        let is_on_volume = self.region.storage.at(self.made, 0).is_some();
+        if made.boot_volume != options.boot_volume
+            && is_on_volume != (options.boot_volume || server.flavor.disk == 0)
+        {
+            self.note(
+                "openstack.boot-volume",
+                is_on_volume,
+                !is_on_volume,
+                Impact::NewMachinesOnly,
+            );
+        }
+        let [from, to] = [self.made, self.wanted].map(|machine| keys::policy(machine).name());
+        if from != to {
+            self.note("openstack.server-group", from, to, Impact::NewMachinesOnly);
+        }
+        let image_id = self.region.storage.image_of(self.made.instance, server);
         let is_outdated = match catalogue.image(&hardware.image) {
-            Ok(image) => image.is_none_or(|image| image.id != server.image_id()),
+            Ok(image) => image.is_none_or(|image| image.id != image_id),
             Err(_) => self.made.hardware.image.source != hardware.image.source,
         };
         if is_outdated {
             let to = hardware.image.source.name();
-            let old = catalogue.images.iter().find(|image| image.id == server.image_id());
+            let old = catalogue.images.iter().find(|image| image.id == image_id);
             let from = old.map(|image| image.name.as_str()).filter(|name| *name != to);
-            self.note("image", from.unwrap_or(server.image_id()), to, Impact::NewMachinesOnly);
+            self.note("image", from.unwrap_or(image_id), to, Impact::NewMachinesOnly);
         }
         let present: BTreeSet<&str> = server.tags.iter().map(String::as_str).collect();
         if present != tags(self.wanted) {
@@ -131,9 +154,41 @@ impl<'a> Comparison<'a> {
                 |keys: BTreeSet<&str>| listed(keys.iter().filter_map(|k| k.rsplit('/').next()));
             self.note("security groups", short(present), short(wanted), Impact::Live);
         }
+        // A name that leads nowhere is refused before a run.
+        if let Ok(named) = self.region.catalogue.named_groups(&self.wanted.hardware) {
+            let is_ours = |id: &&str| {
+                named.contains(id) || noted_groups(self.footprint).any(|noted| noted == *id)
+            };
+            let present: BTreeSet<_> =
+                port.security_groups.iter().map(String::as_str).filter(is_ours).collect();
+            if present != named {
+                self.note(
+                    "openstack.security-groups",
+                    listed(present),
+                    listed(named),
+                    Impact::Live,
+                );
+            }
+        }
         if !missing_pairs(port, pairs).is_empty() {
             let present = listed(port.allowed_address_pairs.iter().map(|pair| &pair.ip_address));
             self.note("allowed address pairs", present, listed(pairs), Impact::Live);
+        }
+    }
+
+    /// A balancer that is made anew has no members.
+    fn member(&mut self) {
+        let Some(allowed) = self.allowed.filter(|_| self.made.is_control_plane()) else { return };
+        let kept = self.region.balancer.as_ref().filter(|parts| {
+            parts.flaw(allowed) != Some(Flaw::Failed)
+                && self
+                    .region
+                    .port(keys::BALANCER_PORT)
+                    .is_some_and(|port| port.id() == parts.balancer.vip_port_id)
+        });
+        let address = self.footprint.nics.first().and_then(|nic| nic.address);
+        if !kept.zip(address).is_some_and(|(parts, address)| parts.serves(address)) {
+            self.note("load balancer", "not a member", "a member", Impact::Live);
         }
     }
 

@@ -2,16 +2,19 @@
 
 mod candidate;
 mod differences;
+mod endpoint;
 mod preflight;
-mod quota;
+pub mod quota;
 mod region;
 mod resources;
+mod storage;
 mod subnets;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
 
 use futures::future::{join_all, try_join_all};
+use ipnet::IpNet;
 use poolwright_model::cluster::{Cluster, Endpoint, Pool};
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::hardware::Hardware;
@@ -23,15 +26,17 @@ use poolwright_model::provider::{
 use poolwright_model::state::{Footprint, MachineRecord, Phase};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::wit::placing::Candidate;
-use poolwright_model::{Failure, Problem, Result};
+use poolwright_model::{Failure, Labels, Problem, Result};
+use uuid::Uuid;
 
 use self::differences::Comparison;
 use self::region::Region;
-use crate::api::objects::{Server, Status};
-use crate::api::{Api, Cloud, Session};
+use crate::api::objects::{Server, Status, Volume};
+use crate::api::{Api, Clouds};
 use crate::machine::wiring::{MOST_NICS, late_values, pairs};
-use crate::machine::{PROJECT, unmarked};
-use crate::{IMMOBILE, keys, region_of};
+use crate::machine::{MEMBER, PROJECT, unmarked};
+use crate::options::OpenstackKeys;
+use crate::{IMMOBILE, keys, region_of, volumes};
 
 pub struct Snapshot {
     inventory: Inventory,
@@ -41,6 +46,10 @@ pub struct Snapshot {
     cluster: Option<Cluster>,
     /// The region of each machine that state knows, by name.
     recorded: HashMap<String, String>,
+    /// The instances that state knows.
+    instances: HashSet<Uuid>,
+    /// Who may use the load balancer, if the endpoint is one.
+    allowed: Option<BTreeSet<IpNet>>,
     /// Why a remembered server that no listing shows may exist all the same, by ID.
     unseen: HashMap<String, String>,
     /// The machines that those servers are.
@@ -48,8 +57,8 @@ pub struct Snapshot {
 }
 
 /// The regions that the document and the state use or, with no document, all that are granted.
-fn regions_to_read(
-    session: &Session,
+async fn regions_to_read(
+    clouds: &Clouds,
     scope: &Scope<'_>,
     default_region: Option<&str>,
     grants: &Grants,
@@ -57,8 +66,8 @@ fn regions_to_read(
     let mut regions = scope.regions.clone();
     regions.extend(scope.records.values().map(|record| region_of(&record.machine).to_owned()));
     let Some(cluster) = scope.cluster else {
-        let granted = session.regions().filter(|region| allows(&grants.hosts, *region));
-        regions.extend(granted.map(str::to_owned));
+        let all = clouds.regions().await?.into_iter();
+        regions.extend(all.filter(|region| allows(&grants.hosts, region)));
         return Ok(regions);
     };
     for pool in cluster.pools.values() {
@@ -67,20 +76,21 @@ fn regions_to_read(
             of_pool(Failure::invalid("it names no region, and the cloud has several"))
                 .help("set `region_name` in clouds.yaml, or give the pool `regions`")
         })?;
-        session.check_region(region).map_err(of_pool)?;
         if !allows(&grants.hosts, region) {
             return Err(of_pool(Failure::denied(format!(
                 "the site does not grant region {region}"
             ))));
         }
+        clouds.api(region).await.map_err(of_pool)?;
         regions.insert(region.to_owned());
     }
     Ok(regions)
 }
 
 /// Another project, or another cloud, would look as if every machine had been deleted.
-fn check_project(scope: &Scope<'_>, project: &str) -> Result<()> {
-    let mut noted = scope.records.values().filter_map(|r| r.footprint.notes.get(PROJECT));
+fn check_project(scope: &Scope<'_>, Api { project, region, .. }: &Api) -> Result<()> {
+    let here = scope.records.values().filter(|record| region_of(&record.machine) == region);
+    let mut noted = here.filter_map(|r| r.footprint.notes.get(PROJECT));
     noted.find(|noted| *noted != project).map_or(Ok(()), |noted| {
         Err(Failure::invalid(format!(
             "cluster `{}` is in project {noted}, but these credentials are for project {project}",
@@ -91,19 +101,16 @@ fn check_project(scope: &Scope<'_>, project: &str) -> Result<()> {
 }
 
 impl Snapshot {
-    pub async fn take(cloud: &Arc<Cloud>, scope: &Scope<'_>, grants: &Grants) -> Result<Self> {
-        let session = cloud.session().await?;
-        check_project(scope, &session.project)?;
-        let only = session.regions().next().filter(|_| session.regions().count() == 1);
-        let default_region = cloud.config.default_region.as_deref().or(only);
-        let api = |region: &str| Api {
-            cloud: cloud.clone(),
-            region: region.to_owned(),
-            project: session.project.clone(),
-        };
-        let names = regions_to_read(&session, scope, default_region, grants)?;
-        let apis: Vec<Api> = names.iter().map(|name| api(name)).collect();
-        let reads: Vec<_> = apis.iter().map(|api| Region::read(api, scope.owner)).collect();
+    pub async fn take(clouds: &Clouds, scope: &Scope<'_>, grants: &Grants) -> Result<Self> {
+        let default_region = clouds.default_region().await?;
+        let names = regions_to_read(clouds, scope, default_region.as_deref(), grants).await?;
+        let mut apis = Vec::new();
+        for name in &names {
+            let api = clouds.api(name).await?;
+            check_project(scope, &api)?;
+            apis.push(api);
+        }
+        let reads: Vec<_> = apis.iter().map(|api| Region::read(api, scope)).collect();
         let regions: BTreeMap<_, _> = names.into_iter().zip(try_join_all(reads).await?).collect();
 
         // Nova leaves the servers of a cell that is down out of its listings. Only a 404 is proof.
@@ -112,7 +119,7 @@ impl Snapshot {
             let region = region_of(&record.machine);
             let unlisted = |id: &String| !regions[region].servers.contains_key(id);
             if let Some(id) = record.footprint.id.clone().filter(unlisted) {
-                checks.push(doubt(api(region), id));
+                checks.push(doubt(clouds.api(region).await?, id));
             }
         }
         let unseen: HashMap<_, _> = join_all(checks).await.into_iter().flatten().collect();
@@ -136,7 +143,9 @@ impl Snapshot {
                 extra: "{}".to_owned(),
             },
             regions,
-            default_region: default_region.map(str::to_owned),
+            default_region,
+            instances: scope.records.values().map(|record| record.machine.instance).collect(),
+            allowed: scope.cluster.and_then(endpoint::allowed),
             grants: grants.clone(),
             cluster: scope.cluster.cloned(),
             recorded: recorded.map(|(n, r)| (n.clone(), region_of(&r.machine).into())).collect(),
@@ -145,7 +154,7 @@ impl Snapshot {
         })
     }
 
-    fn vip(&self) -> Option<std::net::IpAddr> {
+    fn vip(&self) -> Option<IpAddr> {
         match self.cluster.as_ref()?.endpoint {
             Some(Endpoint::Vip(address)) => Some(address),
             _ => None,
@@ -232,7 +241,17 @@ impl Survey for Snapshot {
         let (cores, mib, gib) = (made.map(|flavor| (flavor.vcpus, flavor.ram, flavor.disk)))
             .or_else(|| wanted().map(|flavor| (flavor.vcpus, flavor.ram, flavor.disk)))
             .unwrap_or_default();
-        Dimensions { cores, memory: mib << 20, disk: gib << 30 }
+        let is_on_volume = match made {
+            Some(_) => region.storage.at(machine, 0).is_some(),
+            None => gib == 0 || machine.hardware.openstack().boot_volume,
+        };
+        let volumes: u64 =
+            volumes::disks(&machine.hardware, is_on_volume).map(volumes::gibibytes).sum();
+        Dimensions {
+            cores,
+            memory: mib << 20,
+            disk: (volumes + if is_on_volume { 0 } else { gib }) << 30,
+        }
     }
 
     fn sighting(&self, record: &MachineRecord) -> Sighting {
@@ -240,7 +259,19 @@ impl Survey for Snapshot {
             let Some(id) = &record.footprint.id else { return Sighting::Absent };
             let listed = self.regions.values().any(|region| region.servers.contains_key(id));
             let reason = if listed { Some(unmarked(id)) } else { self.unseen.get(id).cloned() };
-            return reason.map_or(Sighting::Absent, |reason| Sighting::Unknown { reason });
+            // They may hold data, so they go only as a machine's disks do.
+            let region = self.regions.get(region_of(&record.machine));
+            let has_volumes =
+                region.is_some_and(|it| it.storage.of(record.machine.instance).next().is_some());
+            return match reason {
+                Some(reason) => Sighting::Unknown { reason },
+                None if has_volumes => Sighting::Broken {
+                    id: id.clone(),
+                    host: record.machine.host.clone(),
+                    reason: format!("server {id} is gone, and only its volumes are left"),
+                },
+                None => Sighting::Absent,
+            };
         };
         let host = match server.zone.as_str() {
             "" => record.machine.host.clone(),
@@ -264,6 +295,18 @@ impl Survey for Snapshot {
                 let floating = region.floating_ip(&keys::floating(&name));
                 let floating = floating.map(|floating| floating.floating_ip_address);
                 let (nics, public) = late_values(&ports, port(keys::public_port(&name)), floating);
+                let mut notes =
+                    Labels::from([(PROJECT.to_owned(), region.catalogue.project.clone())]);
+                let has_volumes = server.volumes.iter().any(|volume| !volume.delete_on_termination);
+                let is_member = region
+                    .balancer
+                    .iter()
+                    .flat_map(|it| &it.members)
+                    .any(|it| it.head.name == name);
+                let noted = [(volumes::NOTE, has_volumes), (MEMBER, is_member)]
+                    .into_iter()
+                    .filter(|it| it.1);
+                notes.extend(noted.map(|(key, _)| (key.to_owned(), String::new())));
                 marked.push(Marked {
                     mark: mark.clone(),
                     used: server.metadata.contains_key(crate::mark::USED),
@@ -273,7 +316,7 @@ impl Survey for Snapshot {
                         host: region.host_name(&server.zone),
                         nics,
                         public,
-                        notes: [(PROJECT.to_owned(), region.catalogue.project.clone())].into(),
+                        notes,
                     },
                 });
             }
@@ -297,8 +340,15 @@ impl Survey for Snapshot {
         let Some((region, server)) = self.server(record) else { return Ok(Vec::new()) };
         let pod_ranges = self.cluster.iter().flat_map(|cluster| cluster.pod_ranges.clone());
         let made = &record.machine;
-        let comparison = Comparison { region, server, made, wanted, found: Vec::new() };
-        Ok(comparison.run(&pairs(made, pod_ranges, self.vip())))
+        let (footprint, allowed) = (&record.footprint, self.allowed.as_ref());
+        let found = region.storage.differences(server, made, wanted)?;
+        let comparison = Comparison { region, server, made, wanted, footprint, allowed, found };
+        Ok(comparison.run(&pairs(&region.catalogue, made, pod_ranges, self.vip())))
+    }
+
+    fn public_endpoint(&self) -> Option<IpAddr> {
+        let floating = |region| endpoint::floating(region, self.cluster.as_ref()?);
+        self.regions.values().find_map(floating).map(|floating| floating.floating_ip_address)
     }
 
     fn mobility(&self, _: &MachineRecord, _: &str) -> Mobility {
@@ -319,5 +369,26 @@ impl Survey for Snapshot {
 
     fn preflight(&self, work: &Work<'_>) -> Vec<Problem> {
         preflight::problems(self, work)
+    }
+
+    fn warnings(&self, work: &Work<'_>) -> Vec<String> {
+        let is_lost = |key: &&str| {
+            keys::owner_of_volume(key).is_some_and(|(its, _)| !self.instances.contains(&its))
+        };
+        let regions = self.regions.values().filter(|_| work.cluster.is_some());
+        let lost = regions.flat_map(|region| {
+            region
+                .storage
+                .volumes
+                .iter()
+                .filter(|it| region.catalogue.key_of(*it).filter(is_lost).is_some())
+        });
+        let warning = |volume: &Volume| {
+            format!(
+                "volume {} is this cluster's, but of no machine that the state knows: only `engine destroy` deletes it",
+                volume.id
+            )
+        };
+        lost.map(warning).collect()
     }
 }

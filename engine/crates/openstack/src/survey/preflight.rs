@@ -4,17 +4,19 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use poolwright_model::Problem;
-use poolwright_model::cluster::Cluster;
+use poolwright_model::cluster::{Cluster, Pool};
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::machine::Machine;
 use poolwright_model::provider::Work;
 use poolwright_model::units::AddressRange;
+use poolwright_model::wit::CONTROL_PLANE;
 
 use super::region::Region;
-use super::{Snapshot, quota, resources, subnets};
+use super::{Snapshot, candidate, endpoint, quota, resources, subnets};
 use crate::api::objects::{AllocationPool, Port};
 use crate::machine::user_data;
 use crate::mark::Owned;
+use crate::options::Permission;
 use crate::shared::{BLOCKED_HELP, Change, Task, blockers};
 use crate::{keys, region_of};
 
@@ -44,15 +46,32 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
         let changes = work.resources.iter().filter_map(|change| Change::of(change).ok());
         let changes: Vec<Change> =
             changes.filter(|change| change.region == region.name()).collect();
+        let leaving = work.replace.iter().chain(&work.delete).map(|m| m.name.as_str()).collect();
+        problems.extend(region.storage.undeletable(&region.catalogue, &leaving));
         if let Some(cluster) = work.cluster {
-            let leaving =
-                work.replace.iter().chain(&work.delete).map(|m| m.name.as_str()).collect();
             let mut check =
                 Addresses { region, cluster, leaving, said: BTreeSet::new(), found: Vec::new() };
             for machine in work.create.iter().chain(&work.replace) {
                 check.machine(machine, &snapshot.path_of(machine));
             }
             changes.iter().for_each(|change| check.shared(change));
+            let is_here = |pool: &&Pool| {
+                pool.region
+                    .as_ref()
+                    .or(snapshot.default_region.as_ref())
+                    .is_some_and(|it| it == region.name())
+            };
+            let pools = Vec::from_iter(cluster.pools.values().filter(is_here));
+            let control = pools.iter().filter(|pool| pool.role == CONTROL_PLANE);
+            let around = |nic: &&NicSpec| {
+                cluster.endpoint_address().is_some_and(|it| nic.network.cidr.contains(&it))
+            };
+            if let Some(nic) = control.filter_map(|pool| pool.hardware.nics.first()).find(around) {
+                problems.extend(endpoint::problems(region, cluster, nic));
+            }
+            problems.extend(
+                pools.iter().filter_map(|pool| candidate::live_options(region, pool).err()),
+            );
             problems.extend(check.found);
         }
         problems.extend(quota::problems(region, work, &changes));
@@ -100,7 +119,11 @@ impl Addresses<'_> {
         match &change.task {
             Task::Vip { link, address } => {
                 if let Some(nic) = nics.find(|nic| nic.network.cidr.trunc() == link.cidr) {
-                    self.check("/endpoint/vip", "the VIP", &change.key, nic, *address);
+                    let (path, who) = match change.key.as_str() {
+                        keys::VIP => ("/endpoint/vip", "the VIP"),
+                        _ => ("/endpoint/load-balancer", "the load balancer"),
+                    };
+                    self.check(path, who, &change.key, nic, *address);
                 }
             }
             Task::Interface { address, .. } => {
@@ -121,6 +144,16 @@ impl Addresses<'_> {
 
     fn check(&mut self, path: &str, who: &str, key: &str, nic: &NicSpec, address: IpAddr) {
         let (region, catalogue) = (self.region, &self.region.catalogue);
+        if !catalogue.permits(nic, Permission::FixedAddresses) {
+            let message = format!(
+                "the network of `{}` is another project's, which alone may choose addresses there",
+                nic.name
+            );
+            self.found.push(Problem::new(format!("/networks/{}", nic.name), message).help(
+                "use a network of this project's; or, if this cloud allows it, add `fixed-addresses` \
+                 to the network's `openstack.allows`",
+            ));
+        }
         let subnet = catalogue.subnet(nic).ok().flatten();
         let gives_way = |port: &&Port| {
             catalogue.key_of(*port).is_some_and(|its| {
@@ -169,6 +202,8 @@ fn blocked(region: &Region, changes: &[Change]) -> Vec<Problem> {
         .filter(|port| !own_servers.contains(port.device_id.as_str()))
         // A distributed router of ours has further ports, which go with its interface.
         .filter(|port| port.device_owner != "network:router_centralized_snat")
+        // So does the port from which OVN checks a load balancer's members.
+        .filter(|port| !port.device_owner.starts_with("ovn-lb-hm"))
         .collect();
     let mut said = BTreeSet::new();
     resources::owned(region)

@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
+use poolwright_model::cluster::{Endpoint, Pool};
 use poolwright_model::grants::{Grants, allows};
-use poolwright_model::mark::{Mark, Owner};
+use poolwright_model::hardware::Hardware;
+use poolwright_model::mark::Mark;
+use poolwright_model::provider::Scope;
 use poolwright_model::wit::common::Host;
 use poolwright_model::{Failure, Result};
 use uuid::Uuid;
 
 use super::quota::Quotas;
+use super::storage::Storage;
 use crate::api::objects::{FloatingIp, Object, Port, Router, Server, Zone};
-use crate::api::{Api, Refusal, unless};
+use crate::api::{Api, Refusal, Service, unless};
+use crate::balancer::Parts;
 use crate::catalogue::Catalogue;
-use crate::mark;
+use crate::{keys, mark, volumes};
 
 /// A cloud does not say how much room a zone has. The limit is the quota, which `preflight`
 /// checks, so a zone gets more than any layout can fill.
@@ -25,6 +30,9 @@ pub struct Region {
     pub catalogue: Catalogue,
     pub zones: Vec<Zone>,
     pub quotas: Quotas,
+    pub storage: Storage,
+    pub has_octavia: bool,
+    pub balancer: Option<Parts>,
     pub routers: Vec<Router>,
     pub floating: Vec<FloatingIp>,
     pub ports: Vec<Port>,
@@ -46,7 +54,10 @@ async fn list_if_offered<T: Object>(api: &Api) -> Result<Vec<T>, Refusal> {
 }
 
 impl Region {
-    pub async fn read(api: &Api, owner: &Owner) -> Result<Self> {
+    /// Cinder and Octavia are asked only where the cluster has a use for them, so that it does not
+    /// depend on them otherwise.
+    pub async fn read(api: &Api, scope: &Scope<'_>) -> Result<Self> {
+        let owner = scope.owner;
         let own = async {
             let lists = tokio::try_join!(
                 api.list::<Server>(&[]),
@@ -57,8 +68,38 @@ impl Region {
             );
             lists.map_err(Failure::from)
         };
-        let ((servers, ports, zones, routers, floating), catalogue, quotas) =
+        let ((servers, ports, zones, routers, floating), mut catalogue, mut quotas) =
             tokio::try_join!(own, Catalogue::read(api, owner), Quotas::read(api))?;
+
+        catalogue.learn_permissions(&ports);
+        let pools = scope.cluster.into_iter().flat_map(|cluster| cluster.pools.values());
+        let hardware = Vec::from_iter(pools.flat_map(Pool::every_hardware));
+        catalogue.add_images_by_id(api, hardware.iter().copied()).await?;
+        let wants_volumes = |hardware: &&Hardware| {
+            !hardware.data_disks.is_empty()
+                || catalogue
+                    .flavor(hardware)
+                    .is_ok_and(|flavor| volumes::boots_from_volume(hardware, flavor))
+        };
+        let has_volumes = scope.cluster.is_none()
+            || hardware.iter().any(wants_volumes)
+            || scope
+                .records
+                .values()
+                .any(|record| record.footprint.notes.contains_key(volumes::NOTE));
+        let mut storage = Storage::default();
+        if has_volumes && api.offers(Service::Volume).await? {
+            (storage, ()) =
+                tokio::try_join!(Storage::read(api, &catalogue), quotas.add_volumes(api))?;
+        }
+        let has_octavia = api.offers(Service::Balancer).await?;
+        let is_balanced =
+            ports.iter().any(|port| catalogue.key_of(port) == Some(keys::BALANCER_PORT))
+                || scope
+                    .cluster
+                    .is_some_and(|it| matches!(it.endpoint, Some(Endpoint::LoadBalancer(_))));
+        let balancer =
+            if has_octavia && is_balanced { Parts::read(api, owner).await? } else { None };
 
         let live = servers.into_iter().filter(|server| !server.is_deleted());
         let mut servers: BTreeMap<_, _> = live.map(|server| (server.id.clone(), server)).collect();
@@ -95,6 +136,9 @@ impl Region {
             catalogue,
             zones,
             quotas,
+            storage,
+            has_octavia,
+            balancer,
             routers,
             floating,
             ports,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use poolwright_model::cluster::Endpoint;
 use poolwright_model::hardware::{ImageSource, NicSpec};
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::Verb;
@@ -38,7 +37,7 @@ pub fn changes(
         let links = |m: &Machine| {
             m.hardware.nics.iter().map(|n| keys::subnet(owner, n)).collect::<Vec<_>>()
         };
-        let samples: BTreeMap<_, _> = all
+        let samples: BTreeMap<_, _> = (all.clone())
             .map(|m| ((region_of(m), &m.pool, links(m), floating_access(m).is_some()), m))
             .collect();
         let samples: Vec<&Machine> = samples.into_values().collect();
@@ -50,35 +49,44 @@ pub fn changes(
         }
         for machine in samples.iter().copied().filter(here) {
             draft.keep_wiring(machine);
-            draft.vip(wanted, machine);
-            draft.server_group(machine);
+            draft.endpoint(wanted.cluster, machine);
         }
+        all.clone().filter(here).for_each(|machine| draft.server_group(machine));
+        draft.keep_spare_groups(all.filter(here));
         draft.security_groups(wanted, &samples);
     }
+    // A machine's volumes go with it. Only `destroy` deletes those of one that the state has lost.
+    let volumes = region.storage.volumes.iter().filter_map(|it| region.catalogue.key_of(it));
+    let is_recorded = |key: &&str| {
+        keys::owner_of_volume(key).is_some_and(|(its, _)| snapshot.instances.contains(&its))
+    };
+    draft
+        .kept
+        .extend(volumes.filter(|key| wanted.is_some() || is_recorded(key)).map(str::to_owned));
     draft.removals(&machines, wanted.is_some());
     draft.changes
 }
 
-struct Draft<'a> {
-    region: &'a Region,
+pub struct Draft<'a> {
+    pub region: &'a Region,
     /// The keys of everything that should exist.
     kept: BTreeSet<String>,
     changes: Vec<ResourceChange>,
 }
 
 /// A change, before it has its place among the others.
-struct Step<'a> {
-    key: &'a str,
-    verb: Verb,
-    reason: String,
-    task: Task,
-    uses: &'a [(&'a str, u64)],
+pub struct Step<'a> {
+    pub key: &'a str,
+    pub verb: Verb,
+    pub reason: String,
+    pub task: Task,
+    pub uses: &'a [(&'a str, u64)],
     /// Keys, whether or not they have a change.
-    after: &'a [&'a str],
+    pub after: &'a [&'a str],
 }
 
 impl<'a> Step<'a> {
-    fn new(key: &'a str, exists: bool, reason: impl Into<String>, task: Task) -> Self {
+    pub fn new(key: &'a str, exists: bool, reason: impl Into<String>, task: Task) -> Self {
         let verb = if exists { Verb::Update } else { Verb::Create };
         Self { key, verb, reason: reason.into(), task, uses: &[], after: &[] }
     }
@@ -86,11 +94,11 @@ impl<'a> Step<'a> {
 
 impl Draft<'_> {
     /// Whether this is the first time that it is asked for.
-    fn keep(&mut self, key: &str) -> bool {
+    pub fn keep(&mut self, key: &str) -> bool {
         self.kept.insert(key.to_owned())
     }
 
-    fn push(&mut self, step: Step<'_>) {
+    pub fn push(&mut self, step: Step<'_>) {
         let region = self.region.name();
         let after = step.after.iter().map(|key| format!("{region}/{key}"));
         let after = after.filter(|name| self.changes.iter().any(|c| c.resource == *name)).collect();
@@ -133,7 +141,8 @@ impl Draft<'_> {
         }
         let servers =
             region.own_servers().filter(|(mark, _)| staying.contains(&*mark.machine_name()));
-        let in_use: HashSet<&str> = servers.map(|(_, server)| server.image_id()).collect();
+        let in_use: HashSet<&str> =
+            servers.map(|(mark, server)| region.storage.image_of(mark.instance, server)).collect();
         let in_use = catalogue.images.iter().filter(|image| in_use.contains(image.id()));
         self.kept.extend(in_use.filter_map(|image| catalogue.key_of(image)).map(str::to_owned));
     }
@@ -159,7 +168,7 @@ impl Draft<'_> {
     }
 
     /// None if the network's name leads nowhere, which `candidate` reports.
-    fn link(&self, nic: &NicSpec) -> Option<Link> {
+    pub fn link(&self, nic: &NicSpec) -> Option<Link> {
         let network = match nic.network.openstack().network {
             Some(_) => NetworkRef::Id(self.region.catalogue.network(nic).ok()??.id().to_owned()),
             None => NetworkRef::Key(keys::network(nic)),
@@ -246,32 +255,31 @@ impl Draft<'_> {
         }
     }
 
-    fn vip(&mut self, wanted: &Wanted<'_>, machine: &Machine) {
-        let catalogue = &self.region.catalogue;
-        let Some(Endpoint::Vip(address)) = wanted.cluster.endpoint else { return };
-        let nic = machine.hardware.nics.first().filter(|nic| nic.network.cidr.contains(&address));
-        let Some(nic) = nic.filter(|_| machine.is_control_plane()) else { return };
-        let (true, Some(link)) = (self.keep(keys::VIP), self.link(nic)) else { return };
-        let port = self.region.port(keys::VIP);
-        if !is_at(port, catalogue.subnet(nic).ok().flatten(), address) {
-            let reason = format!("holds {address} for the API endpoint");
-            self.push(Step {
-                uses: &[("port", port.is_none().into())],
-                after: &[&keys::subnet(&catalogue.owner, nic)],
-                ..Step::new(keys::VIP, port.is_some(), reason, Task::Vip { link, address })
-            });
-        }
-    }
-
     fn server_group(&mut self, machine: &Machine) {
-        let (catalogue, key) = (&self.region.catalogue, keys::server_group(machine));
+        let (catalogue, size) = (&self.region.catalogue, self.region.quotas.group_size());
+        let Some(key) = keys::server_group(machine, size) else { return };
         if self.keep(&key) && catalogue.own(&catalogue.server_groups, &key).is_none() {
-            let policy =
-                if machine.is_control_plane() { "anti-affinity" } else { "soft-anti-affinity" };
+            let policy = keys::policy(machine).name();
             let step =
                 Step::new(&key, false, policy, Task::ServerGroup { policy: policy.to_owned() });
             self.push(Step { uses: &[("server_group", 1)], ..step });
         }
+    }
+
+    /// The group after a machine's own may have been made for a stand-in, and one from before a
+    /// change of the quota still has members.
+    fn keep_spare_groups<'m>(&mut self, machines: impl Iterator<Item = &'m Machine>) {
+        let (region, size) = (self.region, self.region.quotas.group_size());
+        let mut staying = HashSet::new();
+        for machine in machines {
+            let next = u64::from(machine.ordinal) + size.unwrap_or(0);
+            self.kept.extend(keys::server_group_of(machine, next, size));
+            staying.extend(region.servers_of(machine.instance).map(|server| &server.id));
+        }
+        let groups = region.catalogue.server_groups.iter();
+        let in_use = groups.filter(|group| group.members.iter().any(|id| staying.contains(id)));
+        self.kept
+            .extend(in_use.filter_map(|group| region.catalogue.key_of(group)).map(str::to_owned));
     }
 
     fn security_groups(&mut self, wanted: &Wanted<'_>, samples: &[&Machine]) {
@@ -322,7 +330,7 @@ impl Draft<'_> {
     }
 }
 
-fn is_at(port: Option<&Port>, subnet: Option<&Subnet>, address: std::net::IpAddr) -> bool {
+pub fn is_at(port: Option<&Port>, subnet: Option<&Subnet>, address: std::net::IpAddr) -> bool {
     port.zip(subnet).is_some_and(|(port, subnet)| port.address_in(subnet.id()) == Some(address))
 }
 
@@ -344,6 +352,8 @@ pub fn owned(region: &Region) -> impl Iterator<Item = (Kind, &str, &str)> {
     }
     let catalogue = &region.catalogue;
     of(region, Kind::FloatingIp, &region.floating)
+        .chain(of(region, Kind::Volume, &region.storage.volumes))
+        .chain(region.balancer.iter().map(|it| (Kind::Balancer, keys::BALANCER, it.balancer.id())))
         .chain(of(region, Kind::Port, &region.ports))
         .chain(of(region, Kind::Router, &region.routers))
         .chain(of(region, Kind::Subnet, &catalogue.subnets))

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use poolwright_model::cluster::{Cluster, Endpoint};
+use poolwright_model::cluster::Cluster;
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::units::AddressRange;
 
@@ -47,10 +47,7 @@ pub fn sorted(mut settings: SubnetSettings) -> SubnetSettings {
 /// The addresses that the document gives to nothing.
 fn unclaimed(cluster: &Cluster, nic: &NicSpec) -> Vec<AddressRange> {
     let cidr = nic.network.cidr;
-    let vip = match cluster.endpoint {
-        Some(Endpoint::Vip(address)) => Some(address),
-        _ => None,
-    };
+    let vip = cluster.endpoint_address();
     let broadcast = Some(cidr.broadcast()).filter(IpAddr::is_ipv4);
     let singles = [Some(cidr.network()), broadcast, nic.network.gateway, vip].into_iter().flatten();
     let nics = cluster.pools.values().flat_map(|pool| &pool.hardware.nics);

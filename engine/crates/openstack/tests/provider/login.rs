@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use futures::future::join_all;
 use poolwright_model::grants::Grants;
 use poolwright_model::provider::Provider;
@@ -79,4 +81,16 @@ async fn a_compute_api_that_is_too_old_is_named() {
     rig.mock.intercept(|_, call, _| call.contains("/v2.1/servers").then(|| (406, json!({}))));
     let help = rig.survey().await.err().unwrap().help;
     assert_eq!(help.as_deref(), Some("the compute API must offer version 2.64"));
+}
+
+#[tokio::test]
+async fn a_read_outlasts_a_restart_and_asks_again_only_when_it_was_told_to() {
+    let rig = Rig::new(1).await;
+    let (before, back) =
+        (rig.mock.count("GET /v2.0/networks"), Instant::now() + Duration::from_millis(3500));
+    rig.mock.intercept(move |_, call, _| {
+        (call.starts_with("GET /v2.0/networks") && Instant::now() < back).then(|| (503, json!({})))
+    });
+    rig.survey().await.unwrap();
+    assert_eq!(rig.mock.count("GET /v2.0/networks") - before, 2);
 }

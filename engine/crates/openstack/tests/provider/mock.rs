@@ -107,7 +107,8 @@ async fn serve(
         (401, json!({ "error": { "message": "The request requires authentication." } }))
     };
     let token = [("x-subject-token", world.token.to_string())];
-    (StatusCode::from_u16(status).unwrap(), token, axum::Json(reply))
+    let pause = (status == 503).then_some([("retry-after", "4")]);
+    (StatusCode::from_u16(status).unwrap(), token, pause, axum::Json(reply))
 }
 
 impl World {

@@ -298,7 +298,7 @@ impl Checker<'_> {
                     .require(self.machine.is_some_and(|m| (*nic as usize) < m.nics.len()), || {
                         format!("{place} uses the MAC of a NIC that does not exist")
                     }),
-                Source::ControlPlaneAddress => {}
+                Source::ControlPlaneAddress | Source::PublicEndpoint | Source::PublicAddress => {}
             }
         }
     }

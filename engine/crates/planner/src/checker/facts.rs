@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use poolwright_model::blueprint::role;
+use poolwright_model::provider::Sighting;
 use poolwright_model::state::Phase;
 use poolwright_model::wit::bootstrap::{Datastore, EndpointKind};
 
@@ -160,7 +161,10 @@ fn holds_data(request: &Request<'_>, draft: &Draft<'_>, case: &Case<'_>) -> bool
     let stored = request.record().map(|record| &record.blueprint);
     let mut roles = (stored.into_iter().chain([&draft.blueprint]))
         .filter_map(|blueprint| role(blueprint, &known.record.machine.role));
-    roles.any(|role| role.holds_data)
+    // Nobody has asked for these disks to go, and they have outlived their machine.
+    let left_disks = matches!(known.sighting, Sighting::Broken { .. })
+        && !known.record.machine.hardware.data_disks.is_empty();
+    (left_disks || roles.any(|role| role.holds_data))
         && match known.record.phase() {
             Phase::Creating => false,
             // Also if it is gone: an empty successor would hide the loss.

@@ -90,7 +90,8 @@ impl<'a> Scheduler<'a> {
             }
             this.update(case, chain);
             if machine.is_node() && !work.units.is_empty() {
-                chain.wait_for(&[this.points.api]);
+                // A unit may name the endpoint's public address, which is a resource.
+                chain.wait_for(&[this.points.api, this.points.resources]);
             }
             work.units.iter().for_each(|unit| this.unit(chain, unit, !machine.is_node()));
             if work.upgrade {

@@ -64,6 +64,8 @@ pub struct Place {
     pub cidr: IpNet,
     /// More of them than there are workers.
     pub addresses: AddressRange,
+    /// The network on which the endpoint gets a public address.
+    pub public: Option<String>,
 }
 
 /// A site that has answered.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use poolwright_model::Problem;
+use poolwright_model::cluster::Endpoint;
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::Impact;
@@ -44,6 +45,14 @@ pub fn check(snapshot: &Snapshot, work: &Work<'_>) -> Found {
     let mut check =
         Check { snapshot, catalogue, lacking, found: Found::default(), reported: HashSet::new() };
 
+    if work.cluster.is_some_and(|cluster| {
+        cluster.public_endpoint.is_some()
+            || matches!(cluster.endpoint, Some(Endpoint::LoadBalancer(_)))
+    }) {
+        let problem =
+            Problem::new("/endpoint", "Proxmox has no load balancers or floating addresses");
+        check.found.problems.push(problem.help("give only a `vip`, a `balancer` or an `address`"));
+    }
     let mut kinds = HashSet::new();
     for machine in work.create.iter().chain(&work.replace) {
         check.own_privileges(machine);

@@ -158,7 +158,7 @@ impl Doctor<'_> {
     }
 
     pub(super) fn judge_api(&self, findings: &mut Findings) {
-        let endpoint = &self.state.cluster.endpoint;
+        let endpoint = self.state.reachable_endpoint();
         let (problem, failure) = match (&self.readings.nodes, &self.readings.endpoint) {
             (Some(Err(failure)), _) if failure.kind == FailureKind::Unauthorized => {
                 let trouble = Trouble::new(Topic::Certificates, KUBECONFIG, "the API refuses it");

@@ -118,11 +118,11 @@ macro_rules! same_shape {
     };
     // With the cases that the version has beyond those of the first.
     (steps $(
-        , artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*], impacts: [$($impact:tt)*],
-        moments: [$($moment:tt)*]
+        , sources: [$($source:tt)*], artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*],
+        impacts: [$($impact:tt)*], moments: [$($moment:tt)*]
     )?) => {
         convert! { returned steps:
-            enum Source { Secret(x), Address(x), Mac(x), ControlPlaneAddress }
+            enum Source { Secret(x), Address(x), Mac(x), ControlPlaneAddress $(, $($source)*)? }
             enum Transform {
                 Base64, Base64Url, Hex, UrlEscape, JsonEscape, PemLabel(x), PublicKeyHash, Sha256,
                 Trim

@@ -29,6 +29,7 @@ same_shape!(placing);
 same_shape!(guarding);
 same_shape!(
     steps,
+    sources: [PublicEndpoint, PublicAddress],
     artefacts: [Snapshot],
     talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover, ApplyManifests(x)],
     impacts: [Drain],
