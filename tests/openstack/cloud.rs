@@ -153,7 +153,7 @@ impl Cloud {
             _ => ("network", "/v2.0"),
         };
         let mut curl = curl(&format!("{}{version}/{path}", self.address(region, service)));
-        curl.args(["-X", method, "-H", "OpenStack-API-Version: compute 2.64"]);
+        curl.args(["-X", method, "-H", "OpenStack-API-Version: compute 2.64,volume 3.42"]);
         curl.args(["-H", &format!("X-Auth-Token: {}", self.token)]);
         if !body.is_null() {
             curl.args(["--json", &body.to_string()]);
@@ -208,11 +208,20 @@ impl Cloud {
     }
 
     /// The ID of a new image that no listing shows to other projects.
-    pub fn offer_hidden_image() -> String {
-        let line = "image create hidden --community --property os_hidden=true --file";
-        let file = Project::new();
-        let disk = file.write("disk.raw", [0; 512]);
-        text(&client("lab-admin", ONE, &format!("{line} {}", disk.display()))[0]["id"]).to_owned()
+    pub fn offer_hidden_image(&self) -> String {
+        let send = |path: &str, arguments: &[&str]| {
+            let mut curl = curl(&format!("{}/v2/images{path}", self.address(ONE, "image")));
+            output(curl.args(["-H", &format!("X-Auth-Token: {}", self.token)]).args(arguments), "")
+        };
+        let image = json!({ "visibility": "community", "os_hidden": true, "disk_format": "raw", "container_format": "bare" });
+        let image: Value =
+            serde_json::from_str(&send("", &["--json", &image.to_string()])).unwrap();
+        let id = text(&image["id"]);
+        send(
+            &format!("/{id}/file"),
+            &["-XPUT", "-HContent-Type: application/octet-stream", "-ddisk"],
+        );
+        id.to_owned()
     }
 
     /// Makes an instance type in the first region, unless an earlier run has.

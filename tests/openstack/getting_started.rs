@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, DESTROY, ONE, clouds_file, decode, lab_folder, output, text};
 use crate::proxy::{Call, Proxy};
-use crate::support::Project;
+use crate::support::{Project, eventually};
 
 const ANSWERS: &str = "--instance-type SCS-2V-4 --image talos --admin-access 10.77.0.1/32 \
                        --cidr 192.168.0.0/24 --nameserver 192.168.0.1 --workers 1";
@@ -79,7 +79,7 @@ fn the_manuals_commands_end_in_a_kubectl_that_works_from_outside() {
     });
 
     project.engine(&format!("init --cloud lab {ANSWERS}")).success();
-    let run = project.engine("run --yes").success();
+    project.engine("run --yes").success();
     let kubeconfig = project.write("kubeconfig", project.engine("kubeconfig").success().stdout);
     let kubectl = |line: &str| {
         let mut kubectl = Command::new(format!("{}/versions/1.34.3/usr/bin/kubectl", machines()));
@@ -91,7 +91,6 @@ fn the_manuals_commands_end_in_a_kubectl_that_works_from_outside() {
     let floating = cloud.list(ONE, &format!("floatingips?port_id={}", text(&vip["id"]))).remove(0);
     let server = format!("https://{}:6443", text(&floating["floating_ip_address"]));
     assert_eq!(kubectl("config view -o jsonpath={..server}"), server);
-    println!("{run}");
     assert!(project.engine("status").success().stdout.contains(&server["https://".len()..]));
     kubectl("wait --for=condition=Ready nodes --all --timeout=120s");
     let nodes: Value = serde_json::from_str(&kubectl("get nodes -o json")).unwrap();
@@ -106,9 +105,17 @@ fn the_manuals_commands_end_in_a_kubectl_that_works_from_outside() {
     }
     project.assert_no_changes("cluster.yaml");
 
-    for name in ["demo-control-1", "demo-workers-1"] {
-        output(&mut hook(["destroy", "0", name, ""]), "");
-    }
+    let disks = "  workers:\n    data-disks: [{ slot: 1, size: 1GiB }]\n";
+    project.edit("cluster.yaml", "  workers:\n", disks);
+    project.engine("run --yes").success();
+    output(&mut hook(["destroy", "0", "demo-workers-1", ""]), "");
+    cloud.delete(ONE, "servers", &cloud.named(ONE, "servers/detail", "demo-workers-1"));
+    eventually("the deletion", 60, || cloud.list(ONE, "servers?name=demo-workers").is_empty());
+    project
+        .engine("run --yes")
+        .refused(&["only its volumes are left", "--lose-data demo-workers-1"]);
+
+    output(&mut hook(["destroy", "0", "demo-control-1", ""]), "");
     project.engine(DESTROY).success();
     assert_eq!(cloud.everything(&[ONE]), before);
 }

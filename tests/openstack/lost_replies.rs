@@ -29,11 +29,11 @@ pools:
     role: control-plane
     size: 1
     addresses: 192.168.0.11
-    data-disks: [{{ size: 4GiB }}]
+    data-disks: [{{ slot: 1, size: 4GiB }}]
     openstack: {{ public: {{ network: Ext-Net, kind: floating }} }}
   workers:
     size: 1
-    data-disks: [{{ size: 1GiB }}]
+    data-disks: [{{ slot: 1, size: 1GiB }}]
     openstack: {{ instance-type: SCS-2V-4, public: {{ network: Ext-Net, kind: ipv4 }} }}
 ",
         sha256(DISK)
@@ -44,7 +44,7 @@ pools:
 
 /// The calls that only a later run makes.
 fn edit(project: &Project) {
-    project.edit("cluster.yaml", "{ size: 1GiB }", "{ size: 2GiB }, { size: 1GiB }");
+    project.edit("cluster.yaml", "size: 1GiB }", "size: 2GiB }, { slot: 2, size: 1GiB }");
     project.edit("cluster.yaml", "198.51.100.0/24", "198.51.100.0/25");
 }
 

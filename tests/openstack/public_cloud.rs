@@ -9,7 +9,7 @@ const POOLS: &str = "  workers: { size: 12 }
   storage:
     size: 1
     disk: 10GiB
-    data-disks: [{ size: 2GiB, storage: fast }]
+    data-disks: [{ slot: 1, size: 2GiB, storage: fast }]
     image: { template: IMAGE }
     openstack:
       instance-type: SCS-2V-4
@@ -24,7 +24,7 @@ endpoint: { load-balancer: 192.168.0.5 }
 fn a_cluster_with_volumes_twelve_workers_and_a_load_balancer_is_kept_in_step() {
     let cloud = Cloud::member();
     Cloud::admin().offer_instance_type("SCS-2V-4", 2, 0);
-    let image = Cloud::offer_hidden_image();
+    let image = Cloud::admin().offer_hidden_image();
     let office = json!({ "security_group": { "name": "office" } });
     let office = cloud.call(ONE, "POST", "security-groups", office);
     let before = cloud.everything(&[ONE]);
@@ -75,7 +75,7 @@ fn volumes_grow_in_place_within_the_quota(cloud: &Cloud, project: &Project) {
     project.edit(
         "cluster.yaml",
         "2000GiB, storage: fast }",
-        "3GiB, storage: fast }, { size: 1GiB }",
+        "3GiB, storage: fast }, { slot: 2, size: 1GiB }",
     );
     project.edit("cluster.yaml", "disk: 10GiB", "disk: 11GiB");
     assert_eq!(project.changes(PLAN), ["update big-storage-1"]);
@@ -99,9 +99,8 @@ fn no_edit_loses_a_data_volume(cloud: &Cloud, project: &Project) {
 
     cloud.delete(ONE, "servers", &cloud.named(ONE, "servers/detail", "big-storage-1"));
     eventually("the deletion", 60, || cloud.list(ONE, "servers?name=big-storage-1").is_empty());
-    project.engine(RUN).refused(&["only its volumes are left", "--lose-data big-storage-1"]);
-    assert_eq!(data(), first);
-    project.engine(&format!("{RUN} --lose-data big-storage-1")).success();
+    // It has never been used, so it may go. The test of Getting started has one that was.
+    assert!(project.engine(RUN).success().stderr.contains("big-storage-1  data disk 1, 3 GiB"));
     assert_ne!(data(), first);
     assert_eq!(disks(cloud), [11, 3, 1]);
 }

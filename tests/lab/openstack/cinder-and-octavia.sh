@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Cinder and Octavia for openstack-lab's first region.
+# Cinder and Octavia for openstack-lab's first region. Nova sends no service token, so Cinder keeps
+# the attachments of a deleted server, as on a cloud that is set up so.
 
 # Cinder's own fake driver would run LVM's tools for these.
 write_volume_driver() {
@@ -22,6 +23,8 @@ EOF
 }
 
 configure_cinder() {
+    # Some of the filters that Cinder's stock file allows a member.
+    echo '{"volume": ["name", "status", "metadata"]}' >"$ETC/cinder-filters.json"
     cat >"$ETC/cinder.conf" <<EOF
 [DEFAULT]
 my_ip = 127.0.0.1
@@ -30,6 +33,7 @@ osapi_volume_listen_port = ${CINDER##*:}
 osapi_volume_workers = 1
 state_path = $DIR/data/$REGION
 api_paste_config = $ETC/cinder-paste.ini
+resource_query_filters_file = $ETC/cinder-filters.json
 transport_url = $(amqp_url)
 glance_api_servers = $GLANCE
 enabled_backends = fake

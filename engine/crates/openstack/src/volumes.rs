@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use poolwright_model::hardware::{Disk, Hardware};
 use poolwright_model::{Failure, Result};
+use reqwest::Method;
 use tokio::time::{Instant, sleep};
 
-use crate::api::Api;
-use crate::api::objects::{Flavor, Volume};
+use crate::api::objects::{Flavor, Server, Volume};
+use crate::api::{Api, Payload, Service, unless};
 use crate::options::OpenstackKeys;
 
 /// In a footprint's notes: volumes were asked for.
@@ -64,7 +65,7 @@ pub fn is_at_rest(volume: &Volume) -> bool {
 pub async fn remove(api: &Api, volume: &Volume) -> Result<()> {
     let id = &volume.id;
     for attachment in &volume.attachments {
-        let server = api.get::<crate::api::objects::Server>(&attachment.server_id).await?;
+        let server = api.get::<Server>(&attachment.server_id).await?;
         if let Some(server) = server.filter(|server| !server.is_deleted()) {
             return Err(Failure::refused(format!(
                 "volume {id} is attached to server {}",
@@ -75,6 +76,9 @@ pub async fn remove(api: &Api, volume: &Volume) -> Result<()> {
                 server.id
             )));
         }
+        // Nova deletes a server even if Cinder refuses to let go of its volumes.
+        let path = format!("attachments/{}", attachment.attachment_id);
+        unless(&[404], api.call(Method::DELETE, Service::Volume, &path, Payload::None).await)?;
     }
     let is_free = |volume: &Volume| is_at_rest(volume) && volume.status != "in-use";
     if wait_for(api, id, "become free", is_free).await?.is_some() {

@@ -176,6 +176,7 @@ pub struct Volume {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Attachment {
+    pub attachment_id: String,
     pub server_id: String,
 }
 

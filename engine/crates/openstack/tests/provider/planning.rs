@@ -112,7 +112,7 @@ async fn what_openstack_cannot_do_is_refused_with_its_place() {
         (
             "data-disks: [{ slot: 1, size: 1GiB }]",
             "/data-disks",
-            "data disks are not supported on OpenStack",
+            "this needs a volume, and region One has no Cinder",
         ),
         (&iso, "/image", "OpenStack cannot install from an ISO"),
         ("first-mac: '02:00:00:00:00:01'", "", "MACs cannot be chosen on OpenStack"),
@@ -215,9 +215,13 @@ async fn full_quotas_stop_a_new_machine_and_not_a_replacement() {
         []
     );
 
-    let new = worker(&rig.cluster, 2);
-    let problems = survey.preflight(&Work { cluster, create: vec![&new], ..Work::default() });
-    let needs = ["4 cores", "3 ports", "2 members of one server group"];
+    // Only a hard policy cannot go on in a further group.
+    let hard = "size: 50, openstack: { server-group: anti-affinity },";
+    let hard = crate::rig::cluster(&crate::rig::CLUSTER.replace("size: 50,", hard));
+    let new = [2, 3].map(|ordinal| worker(&hard, ordinal));
+    let problems =
+        survey.preflight(&Work { cluster, create: new.iter().collect(), ..Work::default() });
+    let needs = ["6 cores", "4 ports", "2 members of one server group"];
     assert_eq!(problems.len(), needs.len(), "{problems:?}");
     assert!(problems.iter().zip(needs).all(|(problem, need)| problem.message.contains(need)));
 }
