@@ -80,9 +80,12 @@ fn the_openstack_cluster_plans_on_its_cloud_and_grows_in_a_simulation() {
     demo.set("size: 3", "size: 1");
 
     // The simulated site is a Proxmox one.
+    demo.set(", public: \"Ext-Net\"", "");
     let lines = demo.read("cluster.yaml");
     let is_clouds = |line: &&str| {
-        ["openstack:", "instance-type:", "public:"].iter().any(|key| line.contains(key))
+        ["openstack:", "instance-type:", "provider-id:", "public:"]
+            .iter()
+            .any(|key| line.contains(key))
     };
     demo.write(
         "cluster.yaml",

@@ -98,7 +98,7 @@ fn after_an_upgrade(flavour: Flavour) {
     demo.set("v1.33.4", "v1.33.9");
     demo.converge("");
     assert_eq!(changed_by(&demo, |vm| vm.serial, || drop(demo.sim(RESTORE).success())), NOTHING);
-    let set_back = if flavour == Flavour::Talos { &["update cluster/kube-proxy"][..] } else { &[] };
+    let set_back = if flavour == Flavour::Talos { &["create cluster/manifests"][..] } else { &[] };
     assert_eq!(demo.planned(), set_back);
     demo.converge("");
 

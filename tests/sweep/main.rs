@@ -32,14 +32,17 @@ fn run_all<C: Sync, T: Send>(cases: &[C], job: impl AsyncFn(&C) -> T + Sync) -> 
     let next = || queue.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..2 * std::thread::available_parallelism().map_or(1, NonZero::get) {
-            scope.spawn(|| {
+            // The stack that the engine gives its own threads.
+            let thread = std::thread::Builder::new().stack_size(8 << 20);
+            let work = || {
                 while let Some((index, case)) = next() {
                     let runtime =
                         tokio::runtime::Builder::new_current_thread().enable_all().build();
                     let result = runtime.unwrap().block_on(Box::pin(job(case)));
                     results.lock().unwrap().push((index, result));
                 }
-            });
+            };
+            thread.spawn_scoped(scope, work).unwrap();
         }
     });
     let mut results = results.into_inner().unwrap();

@@ -145,7 +145,7 @@ mod tests {
         let expected = json!({
             "hosts": ["a"], "images": ["y"], "addresses": ["10.0.0.8-10.0.0.15"],
             "vmids": [{ "first": 150, "last": 199 }], "urls": [], "resource-pools": [], "macs": [],
-            "pci-mappings": [], "snippets": [], "ha": false,
+            "pci-mappings": [], "snippets": [], "ha": false, "security-groups": [],
         });
         let granted =
             from_value::<Tenant>(tenant).unwrap().grants_within(&from_value(site).unwrap());
