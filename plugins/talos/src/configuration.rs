@@ -113,7 +113,7 @@ impl Configuration {
     ) -> Answer<Self> {
         let mut documents = Generator::new(context, machine, installer, None).documents()?;
         for patch in patches {
-            patch.apply(&mut documents).map_err(|problem| vec![problem])?;
+            patch.apply(&mut documents, context.release.minor).map_err(|problem| vec![problem])?;
         }
         Ok(Self { documents: Documents(documents), secrets: Secrets::of(context.cluster) })
     }
@@ -132,7 +132,7 @@ impl Configuration {
         let generated = Documents(Generator::new(context, machine, installer, size).documents()?);
         let mut patched = generated.clone();
         for patch in patches {
-            patch.apply(&mut patched.0).map_err(|problem| vec![problem])?;
+            patch.apply(&mut patched.0, context.release.minor).map_err(|problem| vec![problem])?;
         }
         for (key, kind) in schema::CONFLICTS {
             if let Some(patch) =

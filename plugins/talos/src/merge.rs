@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use poolwright_sdk::flavour::*;
 
-use crate::schema::{KEYED, REPLACED, VERIFICATION_RULES};
+use crate::schema::{KEYED, VERIFICATION_RULES, is_replaced};
 
 const DIRECTIVE: &str = "$patch";
 
-pub fn merge(ours: &mut Tree, theirs: &Tree, path: &str) -> Result<(), String> {
+/// `minor` is the version of Talos whose rules apply.
+pub fn merge(ours: &mut Tree, theirs: &Tree, path: &str, minor: u32) -> Result<(), String> {
     match (ours, theirs) {
-        (ours, _) if REPLACED.contains(&path) => *ours = fresh(theirs, path)?,
+        (ours, _) if is_replaced(path, minor) => *ours = fresh(theirs, path)?,
         // A flag may have several values, and those of a patch take the place of any before.
         (ours, Tree::List(_)) | (ours @ Tree::List(_), _) if path.contains(".extraArgs.") => {
             *ours = theirs.clone();
         }
-        (Tree::Map(ours), Tree::Map(theirs)) => merge_maps(ours, theirs, path)?,
-        (Tree::List(ours), Tree::List(theirs)) => merge_lists(ours, theirs, path)?,
+        (Tree::Map(ours), Tree::Map(theirs)) => merge_maps(ours, theirs, path, minor)?,
+        (Tree::List(ours), Tree::List(theirs)) => merge_lists(ours, theirs, path, minor)?,
         (Tree::Map(_), _) => return Err(format!("`{path}` must be a map")),
         (Tree::List(_), _) => return Err(format!("`{path}` must be a list")),
         (_, Tree::Map(_) | Tree::List(_)) => return Err(format!("`{path}` must be one value")),
@@ -31,6 +32,7 @@ fn merge_maps(
     ours: &mut BTreeMap<String, Tree>,
     theirs: &BTreeMap<String, Tree>,
     parent: &str,
+    minor: u32,
 ) -> Result<(), String> {
     for (key, value) in theirs {
         let path = if parent.is_empty() { key.clone() } else { format!("{parent}.{key}") };
@@ -40,7 +42,7 @@ fn merge_maps(
         if is_deletion(value) {
             ours.remove(key);
         } else if let Some(existing) = ours.get_mut(key) {
-            merge(existing, value, &path)?;
+            merge(existing, value, &path, minor)?;
         } else {
             ours.insert(key.clone(), fresh(value, &path)?);
         }
@@ -48,7 +50,12 @@ fn merge_maps(
     Ok(())
 }
 
-fn merge_lists(ours: &mut Vec<Tree>, theirs: &[Tree], path: &str) -> Result<(), String> {
+fn merge_lists(
+    ours: &mut Vec<Tree>,
+    theirs: &[Tree],
+    path: &str,
+    minor: u32,
+) -> Result<(), String> {
     let (deletions, additions): (Vec<_>, Vec<_>) =
         theirs.iter().partition(|item| is_deletion(item));
     for deletion in deletions {
@@ -67,7 +74,7 @@ fn merge_lists(ours: &mut Vec<Tree>, theirs: &[Tree], path: &str) -> Result<(), 
             .and_then(|(key, value)| ours.iter_mut().find(|item| item.get(&[key]) == Some(value)));
         match existing {
             Some(item) if path == VERIFICATION_RULES => *item = fresh(addition, path)?,
-            Some(item) => merge(item, addition, path)?,
+            Some(item) => merge(item, addition, path, minor)?,
             None => ours.push(fresh(addition, path)?),
         }
     }

@@ -156,7 +156,7 @@ impl Patch {
         }
     }
 
-    pub fn apply(&self, documents: &mut Vec<Tree>) -> Result<(), Problem> {
+    pub fn apply(&self, documents: &mut Vec<Tree>, minor: u32) -> Result<(), Problem> {
         let same = |document: &Tree| {
             IDENTITY.iter().all(|key| document.get(&[key]) == self.body.get(&[key]))
         };
@@ -165,7 +165,7 @@ impl Patch {
                 documents.remove(position);
                 Ok(())
             }
-            Some(position) => merge(&mut documents[position], &self.body, &self.kind),
+            Some(position) => merge(&mut documents[position], &self.body, &self.kind, minor),
             // One patch can then serve both roles, of which only one has the document.
             None if is_deletion(&self.body) => Ok(()),
             None => fresh(&self.body, &self.kind).map(|document| documents.push(document)),

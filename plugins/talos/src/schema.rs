@@ -45,7 +45,7 @@ pub const CONFLICTS: &[(&str, &str)] = &[
 ];
 
 /// Values that a patch replaces whole. A path starts with its document's kind, if it has one.
-pub const REPLACED: &[&str] = &[
+const REPLACED: &[&str] = &[
     "cluster.apiServer.auditPolicy",
     "cluster.network.podSubnets",
     "cluster.network.serviceSubnets",
@@ -60,6 +60,10 @@ pub const REPLACED: &[&str] = &[
     "NetworkRuleConfig.ingress",
     "NetworkRuleConfig.portSelector.ports",
 ];
+
+pub fn is_replaced(path: &str, minor: u32) -> bool {
+    REPLACED.contains(&path) || (minor >= 14 && path == "ResolverConfig.searchDomains.domains")
+}
 
 /// Lists whose items merge when they agree on the first of these keys that the patch gives.
 pub const KEYED: &[(&str, &[&str])] = &[

@@ -28,7 +28,8 @@ impl Scalars {
             let span = location.span();
             let start = usize::try_from(span.byte_offset()?).ok()?;
             let written = text.get(start..)?.get(..usize::try_from(span.byte_len()?).ok()?)?;
-            let is_odd = is_numeral(written) && value.pointer(&path)?.to_string() != written;
+            let usual = value.pointer(&path)?.to_string();
+            let is_odd = is_numeral(written) && usual != written;
             is_odd.then(|| (path, written.to_owned()))
         };
         places.into_iter().filter_map(numeral).collect()

@@ -141,3 +141,15 @@ fn a_resolver_document_takes_over_the_networks_name_servers_and_search_domain() 
         json!({ "disableDefault": true, "domains": ["lan"] })
     );
 }
+
+#[test]
+fn search_domains_are_appended_until_1_13_and_replaced_from_1_14() {
+    let patch = |domain| json!({ "apiVersion": "v1alpha1", "kind": "ResolverConfig", "searchDomains": { "domains": [domain] } });
+    let domains = |version: &str| {
+        let settings = json!({ "kubernetes": "v1.34.3", "patches": [patch("a"), patch("b")] });
+        let all = documents(&Cluster { version: version.into(), ..cluster(settings) }, &worker());
+        all.iter().find(|it| it["kind"] == "ResolverConfig").unwrap()["searchDomains"]["domains"]
+            .clone()
+    };
+    assert_eq!([domains("v1.13.9"), domains("v1.14.1")], [json!(["a", "b"]), json!(["b"])]);
+}
