@@ -143,8 +143,9 @@ builder! {
 }
 
 builder! {
-    /// Manifests that are applied once the cluster is up.
+    /// Manifests or a Helm chart, applied once the cluster is up.
     Addon {
+        value values(Value) "values";
         text namespace(impl Display) "namespace";
         value wait(bool) "wait";
     }
@@ -212,6 +213,12 @@ impl Addon {
     /// An add-on whose manifests are given as text.
     pub fn manifest(name: &str, text: &str) -> Self {
         Self::default().set("name", name).set("manifest", text)
+    }
+
+    /// A Helm release of the chart `chart` in the repository or `oci://` registry `repo`.
+    pub fn chart(name: &str, repo: &str, chart: &str, version: &str) -> Self {
+        let chart = json!({ "repo": repo, "name": chart, "version": version });
+        Self::default().set("name", name).set("chart", chart)
     }
 
     /// An add-on that the engine fetches.

@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_model::fleet::{
-    Drain, Fleet, Kubernetes, NodeStatus, Purpose, Reply, ShellCall, SshLogin, TalosCall,
+    Drain, Fleet, Kubernetes, NodeStatus, Preview, Purpose, Reply, ShellCall, SshLogin, TalosCall,
     TalosLogin, Target,
 };
+use poolwright_model::helm::{Helm, Release, ReleaseName, ReleaseStatus, Rendering};
+use poolwright_model::object::{Object, ObjectId, ObjectSet};
 use poolwright_model::provider::Report;
 use poolwright_model::state::{ClusterRecord, Journal, MachineRecord, NodeMetadata, SecretKey};
 use poolwright_model::wit::bootstrap::{KeyAlgorithm, SecretSource};
-use poolwright_model::wit::steps::{KubernetesObject, Moment};
+use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Failure, Result, Secret};
 use secrecy::ExposeSecret;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 /// Where a change goes.
@@ -196,6 +199,29 @@ impl Fleet for Wired<dyn Fleet> {
 }
 
 #[async_trait]
+impl Helm for Wired<dyn Kubernetes> {
+    async fn release(&self, name: &ReleaseName) -> Result<Option<ReleaseStatus>> {
+        self.0.release(name).await
+    }
+
+    async fn render(&self, release: &Release, is_upgrade: bool) -> Result<Rendering> {
+        self.0.render(release, is_upgrade).await
+    }
+
+    async fn install(&self, release: &Release, planned: &[Object]) -> Result<()> {
+        self.1.pass(Channel::Guests, self.0.install(release, planned)).await
+    }
+
+    async fn uninstall(&self, name: &ReleaseName, keep: &ObjectSet, limit: Duration) -> Result<()> {
+        self.1.pass(Channel::Guests, self.0.uninstall(name, keep, limit)).await
+    }
+
+    async fn disown(&self, name: &ReleaseName) -> Result<()> {
+        self.1.pass(Channel::Guests, self.0.disown(name)).await
+    }
+}
+
+#[async_trait]
 impl Kubernetes for Wired<dyn Kubernetes> {
     async fn node(&self, name: &str) -> Result<Option<NodeStatus>> {
         self.0.node(name).await
@@ -226,27 +252,35 @@ impl Kubernetes for Wired<dyn Kubernetes> {
         self.1.pass(Channel::Guests, self.0.drain(name, drain, report)).await
     }
 
-    async fn apply(
-        &self,
-        manifest: &Secret,
-        namespace: Option<&str>,
-    ) -> Result<Vec<KubernetesObject>> {
-        self.1.pass(Channel::Guests, self.0.apply(manifest, namespace)).await
+    async fn read(&self, object: &ObjectId) -> Result<Option<Object>> {
+        self.0.read(object).await
     }
 
-    async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>> {
+    async fn apply(&self, objects: &[Object], manager: &str) -> Result<()> {
+        self.1.pass(Channel::Guests, self.0.apply(objects, manager)).await
+    }
+
+    async fn preview(&self, object: &Object, manager: &str) -> Result<Preview> {
+        self.0.preview(object, manager).await
+    }
+
+    async fn amend(&self, object: &ObjectId, patch: &Value) -> Result<()> {
+        self.1.pass(Channel::Guests, self.0.amend(object, patch)).await
+    }
+
+    async fn pending_rollout(&self, object: &ObjectId) -> Result<Option<String>> {
         self.0.pending_rollout(object).await
     }
 
-    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
-        self.0.missing(objects).await
+    async fn api_versions(&self) -> Result<Vec<String>> {
+        self.0.api_versions().await
     }
 
     async fn sign(&self, request: &str, lifetime: Duration) -> Result<String> {
         self.0.sign(request, lifetime).await
     }
 
-    async fn delete(&self, object: &KubernetesObject) -> Result<bool> {
+    async fn delete(&self, object: &ObjectId) -> Result<bool> {
         self.1.pass(Channel::Guests, self.0.delete(object)).await
     }
 }

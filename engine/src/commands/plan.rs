@@ -79,7 +79,8 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
         return Err(Failure::denied("a guard denies this plan"));
     }
     if let Some(path) = &args.out {
-        let saved = json!(SavedPlan::new(&order, &planned)?);
+        let saved =
+            json!(SavedPlan::new(&order, &planned)?.sealed(&environment.runner.store).await?);
         std::fs::write(path, format!("{saved:#}\n"))
             .doing(format!("writing {}", path.display()))?;
         ui::note(&format!("Saved. Apply it with: engine run {}{}", path.display(), shared.flags()));

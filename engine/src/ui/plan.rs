@@ -1,5 +1,6 @@
 //! A plan in words.
 
+use poolwright_model::outlook::{FieldChange, ObjectAction};
 use poolwright_model::plan::{Change, Difference, ErasedDisk, HostLoad, Subject, Summary, Verb};
 use poolwright_model::text::count;
 use poolwright_model::units::Size;
@@ -14,7 +15,7 @@ pub fn render(summary: &Summary, stream: Stream) -> String {
     let mut text = format!("{}\n", stream.style().bold().apply_to(headline(summary)));
     if !summary.changes.is_empty() {
         text.push('\n');
-        text.push_str(&changes(&summary.changes, stream));
+        text.push_str(&changes(summary, stream));
     }
     if !summary.erased_disks.is_empty() {
         text.push_str(&heading("Erased, with all data on them"));
@@ -96,8 +97,8 @@ pub fn cells(change: &Change) -> Vec<String> {
     cells
 }
 
-fn changes(changes: &[Change], stream: Stream) -> String {
-    let mut text = String::new();
+fn changes(summary: &Summary, stream: Stream) -> String {
+    let (changes, mut text) = (&summary.changes, String::new());
     for (change, line) in changes.iter().zip(table(&[], changes.iter().map(cells)).lines()) {
         let (sign, style) = match change.action {
             Verb::Create => ('+', stream.style().green()),
@@ -108,8 +109,43 @@ fn changes(changes: &[Change], stream: Stream) -> String {
         let (verb, rest) = line.split_at(change.action.name().len());
         text.push_str(&format!("  {}{rest}\n", style.apply_to(format!("{sign} {verb}"))));
         text.extend(change.differences.iter().map(difference));
+        text.extend(objects(summary, change).iter().map(|line| format!("      {line}\n")));
     }
     text
+}
+
+/// The lines that say what a change does inside an add-on.
+pub fn objects(summary: &Summary, change: &Change) -> Vec<String> {
+    let mut lines = Vec::new();
+    for object in summary.objects.get(change.subject.name()).into_iter().flatten() {
+        let (sign, note) = match object.action {
+            ObjectAction::Add if object.drift => ('+', " (drift: it was deleted)"),
+            ObjectAction::Add => ('+', ""),
+            ObjectAction::Change => ('~', if object.drift { " (drift)" } else { "" }),
+            ObjectAction::Replace => ('±', " (deleted, and run again)"),
+            ObjectAction::Hook => ('>', " (hook)"),
+            ObjectAction::Remove => ('-', ""),
+            ObjectAction::Leave => ('=', " (stays in the cluster)"),
+        };
+        lines.push(format!("{sign} {}{note}", object.object));
+        lines.extend(object.fields.iter().flat_map(field));
+    }
+    lines.iter().map(|line| inline(line)).collect()
+}
+
+fn field(FieldChange { field, from, to }: &FieldChange) -> Vec<String> {
+    if [from, to].into_iter().flatten().any(|text| text.contains('\n')) {
+        let sides = [('-', from), ('+', to)].into_iter().flat_map(|(sign, text)| {
+            text.iter()
+                .flat_map(|text| text.lines())
+                .map(move |line| format!("      {sign} {line}"))
+        });
+        return [format!("    {field}:")].into_iter().chain(sides).collect();
+    }
+    vec![match [from, to].map(Option::as_deref) {
+        [None, None] => format!("    {field}"),
+        [from, to] => format!("    {field}: {} → {}", from.unwrap_or("none"), to.unwrap_or("none")),
+    }]
 }
 
 pub fn describe(Difference { field, from, to, impact }: &Difference) -> String {

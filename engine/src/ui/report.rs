@@ -9,7 +9,7 @@ use poolwright_model::event::{Event, EventKind};
 use poolwright_model::failure::Doing;
 use poolwright_model::plan::{Plan, Summary};
 
-use super::plan::{cells, describe, headline, usage};
+use super::plan::{cells, describe, headline, objects, usage};
 
 const TITLE_END: &str = " · Poolwright";
 
@@ -81,6 +81,10 @@ fn changes(summary: &Summary) -> Markup {
                     tr class=(change.action.name()) { @for cell in cells(change) { td { (cell) } } }
                     @for difference in &change.differences {
                         tr.difference { td {} td colspan="5" { (describe(difference)) } }
+                    }
+                    @let objects = objects(summary, change);
+                    @if !objects.is_empty() {
+                        tr.difference { td {} td colspan="5" { pre { (objects.join("\n")) } } }
                     }
                 }
             }

@@ -31,9 +31,11 @@ use poolwright_model::state::{Journal, State};
 use poolwright_model::{Failure, Secret};
 use tokio_util::sync::CancellationToken;
 
+pub use addons::{Addons, Hidden, Prepared};
 pub use look::{Complaint, Disk, Look, Probes, Shortfall};
 pub use vault::{SecretStore, render_output};
 
+use crate::addons::Ownership;
 use crate::health::Health;
 use crate::ledger::Ledger;
 use crate::node::Api;
@@ -46,6 +48,8 @@ pub struct Context<'a> {
     pub provider: &'a dyn Provider,
     pub fleet: &'a dyn Fleet,
     pub artefacts: &'a dyn Artefacts,
+    /// The contents of the plan's add-ons. They hold secrets, so the plan has only their hashes.
+    pub addons: &'a Addons,
     pub snapshots: &'a dyn Snapshots,
     pub journal: &'a dyn Journal,
     pub watcher: &'a dyn Watcher,
@@ -74,6 +78,7 @@ pub async fn execute(
         context,
         ledger: Ledger::new(context.journal, &plan.record, state),
         vault: Vault::new(&context.journal),
+        ownership: Ownership::new(plan.record.owner.cluster_id, &plan.record.addons),
         health: Health::default(),
         api: Api::default(),
         second_look: Default::default(),
@@ -90,6 +95,8 @@ struct Execution<'a> {
     context: Context<'a>,
     ledger: Ledger<'a>,
     vault: Vault<'a>,
+    /// As the run found it.
+    ownership: Ownership,
     health: Health,
     api: Api,
     second_look: tokio::sync::Mutex<SecondLook>,

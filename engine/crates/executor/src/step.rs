@@ -7,6 +7,7 @@ use std::time::Duration;
 use poolwright_model::blueprint::{self, captured, declaration, versions};
 use poolwright_model::failure::Doing;
 use poolwright_model::fleet::{self, Ending, Purpose, Reply, ShellCall, TalosLogin};
+use poolwright_model::object::{FIELD_MANAGER, Object};
 use poolwright_model::provider::Report;
 use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::bootstrap::{Access, Blueprint};
@@ -154,8 +155,7 @@ impl<'a> UnitAttempt<'a> {
         let saves = captured(&step.action) == Some(SNAPSHOT);
         let (call, shown) = match &step.action {
             Action::Talos(call @ TalosCall::ApplyManifests(_)) => {
-                let manifests = self.talos(on, &step.title, call).await?;
-                self.task.kubernetes().await?.apply(&manifests, None).await?;
+                self.apply(&self.talos(on, &step.title, call).await?).await?;
                 return Ok(Vec::new().into());
             }
             Action::Talos(call) => return self.talos(on, &step.title, call).await,
@@ -309,11 +309,15 @@ impl<'a> UnitAttempt<'a> {
         self.task.run.context.fleet.talos(&on.target()?, &login, &self.purpose(title), call).await
     }
 
+    async fn apply(&self, manifest: &Secret) -> Result<()> {
+        let objects = Object::all_in(manifest.expose_secret(), None);
+        let objects = objects.map_err(|failure| failure.during("reading the manifest"))?;
+        self.task.kubernetes().await?.apply(&objects, FIELD_MANAGER).await
+    }
+
     async fn kubernetes(&self, call: &KubernetesCall) -> Result<Secret> {
         match call {
-            KubernetesCall::Apply(manifest) => {
-                self.task.kubernetes().await?.apply(&self.render(manifest).await?, None).await?;
-            }
+            KubernetesCall::Apply(manifest) => self.apply(&self.render(manifest).await?).await?,
             KubernetesCall::Delete(object) => self.task.try_delete(object).await?,
         }
         Ok(Vec::new().into())

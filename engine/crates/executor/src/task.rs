@@ -145,15 +145,17 @@ impl<'a> Task<'a> {
             Operation::AwaitReady => self.await_ready().await,
             Operation::DeleteNode => self.delete_nodes(&[self.subject().to_owned()]).await,
             Operation::DeleteNodes(names) => self.delete_nodes(names).await,
-            Operation::ApplyAddon { addon, hash } => self.apply_addon(addon, hash).await,
-            Operation::RemoveAddon(name) => self.remove_addon(name).await,
+            Operation::ApplyAddon { addon, hash } => Box::pin(self.apply_addon(addon, hash)).await,
+            Operation::PruneAddon(name) => self.prune_addon(name).await,
+            Operation::RemoveAddon(name) => Box::pin(self.remove_addon(name)).await,
+            Operation::HandOverAddon(name) => self.hand_over_addon(name).await,
             Operation::ForgetCluster => context.journal.forget_cluster().await,
         }
     }
 
     /// Text from machines, plugins and APIs, without secrets or control characters.
     fn safe(&self, text: &str) -> String {
-        printable(&self.run.vault.redact(text)).into_owned()
+        printable(&self.run.context.addons.hidden.mask(&self.run.vault.redact(text))).into_owned()
     }
 
     pub fn waiting(&self, wait: Wait) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Labels;
+use crate::addon::Addon;
 use crate::hardware::{Artefact, Hardware};
 use crate::machine::Machine;
 use crate::naming::Naming;
@@ -199,24 +200,4 @@ pub struct Ssh {
 pub enum SecretLocation {
     Env(String),
     File(PathBuf),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Addon {
-    pub name: String,
-    pub manifest: Manifest,
-    /// For namespaced objects that name none.
-    pub namespace: Option<String>,
-    /// Whether to wait for its workloads to roll out.
-    pub wait: bool,
-    /// Seconds.
-    pub timeout: u32,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Manifest {
-    /// Written in the document, or read from a file beside it.
-    Text(String),
-    Fetched(Artefact),
 }

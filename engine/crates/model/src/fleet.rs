@@ -7,15 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::cluster::Ssh;
+use crate::helm::Helm;
 use crate::machine::Machine;
+use crate::object::{Object, ObjectId};
 use crate::provider::Report;
 use crate::snapshot::{SnapshotSink, SnapshotSource};
 use crate::state::{MachineRecord, NodeMetadata};
 use crate::wit::bootstrap::Datastore;
-use crate::wit::steps::{KubernetesObject, Moment};
+use crate::wit::steps::Moment;
 use crate::{Failure, Result, Secret};
 
 /// Connections to machines. Each call tries once: a machine that cannot be reached gives a
@@ -248,7 +251,7 @@ pub enum TalosCall {
 
 /// A call whose client certificate is not accepted fails as `Unauthorized`.
 #[async_trait]
-pub trait Kubernetes: Send + Sync {
+pub trait Kubernetes: Helm {
     async fn node(&self, name: &str) -> Result<Option<NodeStatus>>;
     /// All of them by name, in one request.
     async fn nodes(&self) -> Result<BTreeMap<String, NodeStatus>>;
@@ -266,21 +269,31 @@ pub trait Kubernetes: Send + Sync {
     /// Evicts the node's pods and waits until they are gone. At the deadline, the failure names
     /// each pod that is left and the budget that holds it.
     async fn drain(&self, name: &str, drain: Drain, report: &dyn Report) -> Result<()>;
+    /// None if it, or its kind, does not exist.
+    async fn read(&self, object: &ObjectId) -> Result<Option<Object>>;
     /// Server-side apply, in order, waiting for each CRD to be established.
-    async fn apply(
-        &self,
-        manifest: &Secret,
-        namespace: Option<&str>,
-    ) -> Result<Vec<KubernetesObject>>;
-    /// Why a workload has not rolled out yet. None if it has, or if it is no workload.
-    async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>>;
+    async fn apply(&self, objects: &[Object], manager: &str) -> Result<()>;
+    /// What `apply` would make of it. Nothing is stored.
+    async fn preview(&self, object: &Object, manager: &str) -> Result<Preview>;
+    /// A JSON merge patch. A missing object is no error.
+    async fn amend(&self, object: &ObjectId, patch: &Value) -> Result<()>;
+    /// Why a workload has not rolled out yet, down to a pod. None if it has, or if it is no workload.
+    async fn pending_rollout(&self, object: &ObjectId) -> Result<Option<String>>;
     /// Asks for deletion, and says whether the object is gone.
-    async fn delete(&self, object: &KubernetesObject) -> Result<bool>;
-    /// Those of `objects` that do not exist.
-    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>>;
+    async fn delete(&self, object: &ObjectId) -> Result<bool>;
+    /// Each `GROUP/VERSION` that is served, and each `GROUP/VERSION/KIND`.
+    async fn api_versions(&self) -> Result<Vec<String>>;
     /// Has the cluster issue a client certificate for a signing request, both in PEM. It may choose
     /// a shorter `lifetime`.
     async fn sign(&self, request: &str, lifetime: Duration) -> Result<String>;
+}
+
+pub enum Preview {
+    Becomes(Value),
+    /// The server's reason why the object cannot change in this way.
+    Immutable(String),
+    /// For any other reason, which an earlier object of the run may yet remove.
+    Refused(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

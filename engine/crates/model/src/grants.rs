@@ -30,6 +30,9 @@ pub struct Grants {
 
     /// Prefixes of the URLs that the engine may fetch.
     pub urls: Option<Vec<String>>,
+    /// Helm charts, as `REPO/NAME`, or the repositories and registries that hold them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub charts: Option<Vec<String>>,
     /// Files and folders that a plan program's document may name.
     pub paths: Vec<PathBuf>,
     /// Environment variables that a plan program's document may name.
@@ -65,6 +68,15 @@ impl Grants {
     pub fn allows_address(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
         self.addresses.as_ref().is_none_or(|ranges| ranges.iter().any(|r| r.contains(address)))
+    }
+
+    /// `chart` is in normal form, and a grant matches whole segments of it.
+    pub fn allows_chart(&self, chart: &str) -> bool {
+        let covers = |grant: &String| {
+            let rest = chart.strip_prefix(grant.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.charts.as_ref().is_none_or(|grants| grants.iter().any(covers))
     }
 
     /// A prefix matches whole path segments of the normalised URL, so `https://a.example` does not

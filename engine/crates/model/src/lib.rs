@@ -1,5 +1,6 @@
 //! The data and traits that every part of Poolwright shares.
 
+pub mod addon;
 pub mod blueprint;
 pub mod cluster;
 mod difference;
@@ -8,17 +9,21 @@ pub mod failure;
 pub mod fleet;
 pub mod grants;
 pub mod hardware;
+pub mod helm;
 pub mod intent;
 mod life;
 pub mod machine;
 pub mod mark;
 pub mod naming;
+pub mod object;
 pub mod observation;
+pub mod outlook;
 pub mod packing;
 pub mod plan;
 pub mod plugin;
 pub mod provider;
 pub mod provider_keys;
+pub mod reference;
 pub mod retry;
 pub mod site;
 pub mod snapshot;
@@ -27,6 +32,7 @@ pub mod stored;
 pub mod text;
 pub mod units;
 pub mod version;
+pub mod yaml;
 
 pub use failure::{Failure, FailureKind, Result};
 pub use poolwright_wit as wit;

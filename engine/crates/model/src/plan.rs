@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Labels;
-use crate::cluster::Addon;
+use crate::addon::{Addon, AddonRecord};
 pub use crate::difference::{Difference, Impact, Verb};
 use crate::hardware::Artefact;
 use crate::machine::Machine;
 pub use crate::machine::MachineView;
+use crate::outlook::ObjectChange;
 use crate::plugin::{Plugin, World};
 use crate::provider::ResourceChange;
-use crate::state::{AddonRecord, ClusterRecord, MachineRecord, NodeMetadata, Transition};
+use crate::state::{ClusterRecord, MachineRecord, NodeMetadata, Transition};
 use crate::wit::steps::{Text, Unit};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -53,6 +54,10 @@ pub struct Summary {
     pub format_version: u32,
     pub cluster: String,
     pub changes: Vec<Change>,
+    /// What the changes do inside each add-on, by `addon/NAME`. A chart may render random values,
+    /// so a saved plan is held to each add-on's inputs and not to this.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub objects: BTreeMap<String, Vec<ObjectChange>>,
     /// Differences that this run leaves as they are.
     pub deferred: Vec<Deferred>,
     /// The disks with data on them that go with their machines.
@@ -261,7 +266,11 @@ pub enum Operation {
         addon: Addon,
         hash: String,
     },
+    /// Deletes the objects that have left it, ahead of an operator that they may need.
+    PruneAddon(String),
     RemoveAddon(String),
+    /// Takes the marks off its objects, and forgets it.
+    HandOverAddon(String),
     ForgetCluster,
 }
 
@@ -365,6 +374,8 @@ impl Operation {
             Self::DeleteNode => "delete the Node",
             Self::DeleteNodes(_) => "delete the earlier Nodes",
             Self::ApplyAddon { .. } => "apply",
+            Self::PruneAddon(_) => "delete what it no longer has",
+            Self::HandOverAddon(_) => "hand over",
         };
         Some(title.to_owned())
     }

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::addon::AddonRecord;
 use crate::blueprint::extra;
 use crate::cluster::Cluster;
 use crate::intent::{Begun, SourceName};
@@ -18,7 +19,6 @@ pub use crate::life::{Disruption, Life, Phase, Transition};
 use crate::machine::{Machine, MachineView, Nic};
 use crate::mark::Owner;
 use crate::wit::bootstrap::{Blueprint, Endpoint, EndpointKind, Taint};
-use crate::wit::steps::KubernetesObject;
 use crate::{Labels, Result, Secret};
 
 /// A cluster's state at one moment.
@@ -37,7 +37,7 @@ pub struct ClusterRecord {
     pub site: String,
     /// The document that the last run started from.
     pub spec: Cluster,
-    /// The same as it was written, for guards.
+    /// The same as it was written, for guards. Neither has the add-ons' manifests or values.
     pub document: serde_json::Value,
     /// Every region that a run has used, so that `destroy` looks in all of them.
     pub regions: BTreeSet<String>,
@@ -155,14 +155,6 @@ pub enum Founding {
     },
     /// No empty cluster ever takes its place.
     Initialised,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AddonRecord {
-    /// None until it has been applied in full.
-    pub hash: Option<String>,
-    #[serde(with = "crate::stored")]
-    pub objects: Vec<KubernetesObject>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

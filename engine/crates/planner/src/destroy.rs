@@ -78,6 +78,7 @@ pub fn destroy(state: &State, survey: &dyn Survey, options: &Options) -> Result<
     let cleared = graph.resources(resources.iter(), &[deleted]);
     graph.add(&owner.cluster, Operation::ForgetCluster, vec![cleared]);
     let summary = Summary {
+        objects: Default::default(),
         format_version: Summary::FORMAT_VERSION,
         cluster: owner.cluster.clone(),
         changes,

@@ -35,6 +35,7 @@ mod tests;
 mod upkeep;
 mod versions;
 
+use poolwright_model::addon::{Content, erase_contents};
 use poolwright_model::blueprint;
 use poolwright_model::intent::{Goal, Intent};
 use poolwright_model::machine::Machine;
@@ -227,7 +228,7 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
         snapshot_for: stored.snapshot_for.clone(),
         credentials_for: stored.credentials_for.clone(),
         units: stored.units.clone(),
-        addons: stored.addons.clone(),
+        addons: schedule::records_of_addons(request),
         secrets: stored.secrets.clone(),
         ..record
     }
@@ -235,13 +236,16 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
 
 fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -> ClusterRecord {
     let (public_endpoint, public_endpoint_changes) = endpoint::public(request);
+    let (mut spec, mut document) = (request.cluster.clone(), request.document.clone());
+    spec.addons.iter_mut().for_each(|addon| addon.content = Content::NotStored);
+    erase_contents(&mut document);
     ClusterRecord {
         public_endpoint,
         public_endpoint_changes,
         owner: request.owner.clone(),
         site: request.site.to_owned(),
-        spec: request.cluster.clone(),
-        document: request.document.clone(),
+        spec,
+        document,
         regions: Default::default(),
         flavour: request.plugins.flavour.description().name.clone(),
         flavour_digest: Some(request.plugins.flavour.digest().to_owned()),

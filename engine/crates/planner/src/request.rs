@@ -9,6 +9,7 @@ use poolwright_model::intent::{Begun, Goal, Intent, Options, SourceName};
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::Owner;
 use poolwright_model::observation::Observation;
+use poolwright_model::outlook::Outlook;
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::plugin::{Flavour, Guard, Layout, PluginError};
 use poolwright_model::provider::{Survey, Work};
@@ -33,6 +34,8 @@ pub struct Request<'a> {
     pub survey: &'a dyn Survey,
     /// The live cluster, as far as it could be seen.
     pub observation: &'a Observation,
+    /// By add-on, for those of the document and of the record. One that has none is left alone.
+    pub addons: &'a BTreeMap<String, Outlook>,
     pub plugins: &'a Plugins,
     pub grants: &'a Grants,
     /// The site's labels for its hosts.
@@ -94,7 +97,7 @@ impl Request<'_> {
         self.refounds() || (self.refounding().is_some() && finishes)
     }
 
-    /// Whether the user wants the machine or add-on set up again.
+    /// Whether the user wants the machine set up again.
     pub(crate) fn reapplies(&self, name: &str) -> bool {
         self.options.reapply.contains(name)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use poolwright_model::Problem;
+use poolwright_model::addon::Addon;
 use poolwright_model::mark::Owner;
 use poolwright_model::provider::{Marked, Sighting, Survey};
 use poolwright_model::state::{MachineRecord, Phase, State};
@@ -115,7 +116,7 @@ pub fn call_roll<'a>(request: &Request<'a>) -> Result<Roster<'a>, Refusal> {
     }
     find_needed(&mut roster);
 
-    let addons = request.cluster.addons.iter().map(|addon| format!("addon/{}", addon.name));
+    let addons = request.cluster.addons.iter().map(|addon| Addon::subject(&addon.name));
     let addons: Vec<_> = addons.collect();
     let named = options.dead.iter().chain(options.reapply.iter().filter(|n| !addons.contains(n)));
     let unknown = named.filter(|name| !roster.contains_key(name.as_str()));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use poolwright_model::addon::Addon;
 use poolwright_model::blueprint::role;
 use poolwright_model::machine::Machine;
 use poolwright_model::plan::{
@@ -51,7 +52,9 @@ pub fn summarise(
         PluginStamp::of(World::Layout, &*plugins.layout),
         PluginStamp::of(World::Flavour, &*plugins.flavour),
     ];
+    let of_addons = request.addons.iter().filter(|(_, outlook)| !outlook.objects.is_empty());
     Summary {
+        objects: of_addons.map(|(name, it)| (Addon::subject(name), it.objects.clone())).collect(),
         format_version: Summary::FORMAT_VERSION,
         cluster: request.cluster.name.clone(),
         changes,

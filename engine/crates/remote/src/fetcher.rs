@@ -7,15 +7,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{StatusCode, header};
 use poolwright_model::failure::Doing;
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Artefact, Location};
 use poolwright_model::provider::Artefacts;
-use poolwright_model::{Failure, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use poolwright_model::{Failure, Result, Secret};
+use secrecy::ExposeSecret;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
-use url::Url;
+use url::{Origin, Url};
 
 use crate::cache::{self, scratch_file};
 use crate::waiting::Transient;
@@ -27,8 +29,28 @@ const LARGEST_LIST: usize = 4 << 20;
 
 type Done = Arc<OnceCell<()>>;
 
+/// For a repository or a registry.
+pub struct Login {
+    pub username: String,
+    pub password: Secret,
+}
+
+impl Login {
+    pub(crate) fn basic(&self) -> String {
+        let pair = [self.username.as_bytes(), b":", self.password.expose_secret()].concat();
+        format!("Basic {}", BASE64_STANDARD.encode(pair))
+    }
+}
+
+/// A server that has been granted by other means than `grants.urls`, and what it alone is sent.
+pub(crate) struct Access {
+    pub origin: Origin,
+    pub authorization: Option<String>,
+    pub accept: &'static str,
+}
+
 pub struct Fetcher {
-    cache: PathBuf,
+    pub(crate) cache: PathBuf,
     grants: Grants,
     proxy: Option<reqwest::Proxy>,
     /// Made on first use: loading the system's authorities is slow, and most runs fetch nothing.
@@ -67,7 +89,7 @@ impl Fetcher {
         Ok(path.to_owned())
     }
 
-    fn granted(&self, url: &Url) -> Result<()> {
+    pub(crate) fn granted(&self, url: &Url) -> Result<()> {
         if self.grants.allows_url(url.as_str()) {
             return Ok(());
         }
@@ -93,22 +115,33 @@ impl Fetcher {
         self.client.get_or_try_init(build).await.doing("setting up downloads")
     }
 
-    async fn get(&self, mut url: Url) -> Result<reqwest::Response> {
+    async fn get(&self, url: Url) -> Result<reqwest::Response> {
+        successful(self.ask(url, None).await?)
+    }
+
+    /// Follows redirects, and returns the last answer whatever it is.
+    pub(crate) async fn ask(
+        &self,
+        mut url: Url,
+        access: Option<&Access>,
+    ) -> Result<reqwest::Response> {
         for _ in 0..=MOST_REDIRECTS {
-            self.granted(&url)?;
-            let response = self.client().await?.get(url.clone()).send().await;
-            let response = response.map_err(reqwest::Error::without_url).transient("no answer")?;
-            let status = response.status();
-            let next = response.headers().get(http::header::LOCATION);
-            match next.and_then(|next| url.join(next.to_str().ok()?).ok()) {
-                _ if status.is_success() => return Ok(response),
-                Some(next) if status.is_redirection() => url = next,
-                _ => {
-                    let transient =
-                        status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-                    let failure = Failure::download(format!("the server answered {status}"));
-                    return Err(Failure { transient, ..failure });
+            let mut request = self.client().await?.get(url.clone());
+            match access.filter(|access| access.origin == url.origin()) {
+                None => self.granted(&url)?,
+                Some(Access { authorization, accept, .. }) => {
+                    request = request.header(header::ACCEPT, *accept);
+                    if let Some(authorization) = authorization {
+                        request = request.header(header::AUTHORIZATION, authorization);
+                    }
                 }
+            }
+            let response = request.send().await;
+            let response = response.map_err(reqwest::Error::without_url).transient("no answer")?;
+            let next = response.headers().get(header::LOCATION);
+            match next.and_then(|next| url.join(next.to_str().ok()?).ok()) {
+                Some(next) if response.status().is_redirection() => url = next,
+                _ => return Ok(response),
             }
         }
         Err(Failure::download(format!("more than {MOST_REDIRECTS} redirects")))
@@ -140,30 +173,13 @@ impl Fetcher {
         name.persist(to).doing(&writing)
     }
 
-    /// Up to a little more than [`LARGEST_LIST`] of it.
     async fn read_list(&self, list: &Location) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
         match list {
-            Location::Path(path) => {
-                if !tokio::fs::metadata(path).await.doing("opening it")?.is_file() {
-                    return Err(Failure::invalid("it is not a regular file"));
-                }
-                let file = tokio::fs::File::open(path).await.doing("opening it")?;
-                let mut start = file.take(LARGEST_LIST as u64 + 1);
-                start.read_to_end(&mut bytes).await.doing("reading it")?;
-            }
+            Location::Path(path) => read_file(path, LARGEST_LIST),
             Location::Url(url) => {
-                let mut response = self.get(Url::parse(url).doing("reading its URL")?).await?;
-                while bytes.len() <= LARGEST_LIST
-                    && let Some(chunk) = (response.chunk().await)
-                        .map_err(reqwest::Error::without_url)
-                        .transient("it broke off")?
-                {
-                    bytes.extend_from_slice(&chunk);
-                }
+                body(self.get(Url::parse(url).doing("reading its URL")?).await?, LARGEST_LIST).await
             }
         }
-        Ok(bytes)
     }
 }
 
@@ -214,15 +230,48 @@ impl Artefacts for Fetcher {
     }
 
     async fn published_checksum(&self, list: &Location, file: &str) -> Result<String> {
-        let found = self.read_list(list).await.and_then(|bytes| match bytes.len() {
-            ..=LARGEST_LIST => checksum::listed(&String::from_utf8_lossy(&bytes), file),
-            _ => Err(Failure::invalid("it is larger than 4 MiB")),
-        });
+        let found = (self.read_list(list).await)
+            .and_then(|bytes| checksum::listed(&String::from_utf8_lossy(&bytes), file));
         found.map_err(|failure| failure.during(format!("the list `{}`", list.file_name())))
     }
 }
 
-fn same_checksum(wanted: &str, found: &str) -> Result<()> {
+pub(crate) fn successful(response: reqwest::Response) -> Result<reqwest::Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+    let failure = Failure::download(format!("the server answered {status}"));
+    Err(Failure { transient, ..failure })
+}
+
+fn too_large(largest: usize) -> Failure {
+    Failure::invalid(format!("it is larger than {} MiB", largest >> 20))
+}
+
+pub(crate) async fn body(mut response: reqwest::Response, largest: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) =
+        response.chunk().await.map_err(reqwest::Error::without_url).transient("it broke off")?
+    {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > largest {
+            return Err(too_large(largest));
+        }
+    }
+    Ok(bytes)
+}
+
+pub(crate) fn read_file(path: &Path, largest: usize) -> Result<Vec<u8>> {
+    match path.metadata().doing("opening it")? {
+        metadata if !metadata.is_file() => Err(Failure::invalid("it is not a regular file")),
+        metadata if metadata.len() > largest as u64 => Err(too_large(largest)),
+        _ => std::fs::read(path).doing("reading it"),
+    }
+}
+
+pub(crate) fn same_checksum(wanted: &str, found: &str) -> Result<()> {
     if wanted.eq_ignore_ascii_case(found) {
         return Ok(());
     }

@@ -1,20 +1,24 @@
-//! Connections to machines: SSH, the Talos API and the Kubernetes API.
+//! Connections to machines: SSH, the Talos API, the Kubernetes API and Helm; and downloads.
 
 mod bastion;
 mod cache;
+mod charts;
 mod checksum;
 mod dialer;
 mod fetcher;
 mod fleet;
 mod handshake;
+pub mod helm;
 mod kubernetes;
+mod registry;
 mod ssh;
 pub mod talos;
 mod unpack;
 mod waiting;
 
+pub use charts::local_chart;
 pub use dialer::{Dialer, Stream};
-pub use fetcher::Fetcher;
+pub use fetcher::{Fetcher, Login};
 pub use fleet::Remote;
 pub use kubernetes::{Credentials, reduce_kubeconfig};
 pub use ssh::keys::fingerprint;

@@ -17,6 +17,8 @@ pub struct Connection {
     pub provider: Arc<dyn Provider>,
     pub fleet: Arc<dyn Fleet>,
     pub artefacts: Arc<dyn Artefacts>,
+    /// Gets published charts. None in a simulation, which downloads nothing.
+    pub charts: Option<Arc<Fetcher>>,
     pub policy: Policy,
 }
 
@@ -46,7 +48,9 @@ impl Connection {
     pub fn open(site: &Site, cache: &Path) -> Result<Self> {
         let fleet = Arc::new(Remote::new(Dialer::new(site.bastion.clone(), &site.grants)));
         let fetcher = Fetcher::new(cache.to_owned(), site.proxy.as_deref(), &site.grants)?;
-        Self::with(&*site.provider, Policy::of(site), fleet, Arc::new(fetcher))
+        let fetcher = Arc::new(fetcher);
+        let connection = Self::with(&*site.provider, Policy::of(site), fleet, fetcher.clone())?;
+        Ok(Self { charts: Some(fetcher), ..connection })
     }
 
     /// With other ways to machines and files than the real ones, as in a simulation.
@@ -57,6 +61,6 @@ impl Connection {
         artefacts: Arc<dyn Artefacts>,
     ) -> Result<Self> {
         let provider = provider.connect(&policy.grants, artefacts.clone())?;
-        Ok(Self { provider, fleet, artefacts, policy })
+        Ok(Self { provider, fleet, artefacts, charts: None, policy })
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use poolwright_executor::{Look, SecretStore, render_output};
+use poolwright_model::object::{FIELD_MANAGER, Object};
 use poolwright_model::observation::Expiry;
 use poolwright_model::provider::Sighting;
 use poolwright_model::state::{ClusterRecord, SecretKey, State};
@@ -92,7 +93,7 @@ impl Runner {
             "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin" },
             "subjects": [{ "apiGroup": RBAC, "kind": "Group", "name": GROUP }],
         });
-        api.apply(&binding.to_string().into_bytes().into(), None).await?;
+        api.apply(&[Object::new(binding, None)?], FIELD_MANAGER).await?;
         let (request, key) = signing_request(USER, GROUP)?;
         let certificate = api.sign(&request, ttl).await?.into_bytes();
         let issued = Credentials { certificate, key, ..stored };

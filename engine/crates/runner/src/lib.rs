@@ -2,6 +2,7 @@
 //!
 //! They reach the crates below only through this one, which names the types that it takes.
 
+mod addons;
 mod backup;
 mod checksums;
 mod connection;
@@ -21,13 +22,14 @@ mod supplied;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use poolwright_executor::Context;
+use poolwright_executor::{Addons, Context};
 use poolwright_model::cluster::Cluster;
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::{Begun, Goal, Intent};
 use poolwright_model::mark::Owner;
 use poolwright_model::observation::Observation;
+use poolwright_model::outlook::Outlook;
 use poolwright_model::plan::{Plan, PluginStamp};
 use poolwright_model::plugin::World;
 use poolwright_model::provider::{Scope, Sighting, Survey};
@@ -58,7 +60,7 @@ pub use poolwright_model::intent::Options;
 pub use poolwright_providers::PROVIDERS;
 pub use poolwright_sandbox::{Options as SandboxOptions, Sandbox};
 pub use poolwright_state::{
-    Backup, BackupFile, KeySource, LEASE, Location, Store, Written, database,
+    Backup, BackupFile, KeySource, LEASE, Location, Sealer, Store, Written, database,
 };
 pub use saved::{Instances, SavedPlan};
 pub use shell::Shell;
@@ -80,6 +82,7 @@ pub struct Planned {
     pub state: Option<State>,
     /// The user's secrets that differ from the stored ones.
     supplied: Vec<(String, Secret)>,
+    addons: Addons,
     backup: BackupPlace,
     /// The records and secrets that a restore was planned with, until the store holds them.
     to_take_in: Option<Contents>,
@@ -87,7 +90,8 @@ pub struct Planned {
 
 impl Planned {
     fn new(plan: Plan, state: Option<State>, supplied: Vec<(String, Secret)>) -> Self {
-        Self { plan, state, supplied, backup: BackupPlace::State, to_take_in: None }
+        let (addons, backup) = (Addons::default(), BackupPlace::State);
+        Self { plan, state, supplied, addons, backup, to_take_in: None }
     }
 }
 
@@ -177,14 +181,14 @@ impl Runner {
 
         let home = restoring.as_ref().map_or(&self.store, |restoring| restoring.home);
         let others = home.others(&self.tenant, name).await?;
-        let observation = match state.as_ref().filter(|_| !intent.options.skip_bootstrap) {
+        let (observation, api) = match state.as_ref().filter(|_| !intent.options.skip_bootstrap) {
             Some(state) => Box::pin(self.look(state, &*survey, Some(loaded))).await,
-            None => Observation::default(),
+            None => Default::default(),
         };
         let recorded = state.as_ref().and_then(|state| state.cluster.begun.clone());
         let recorded = recorded.filter(|begun| begun.is_continued_by(intent));
         let rebooted = recorded.iter().flat_map(|begun| begun.rebooted.clone()).collect();
-        let inputs = Inputs {
+        let mut inputs = Inputs {
             begun: begun.map(|begun| Begun { rebooted, ..begun }).or(recorded),
             observation,
             neighbours: others.states,
@@ -194,7 +198,13 @@ impl Runner {
             backup: restoring.map(|restoring| restoring.backup.clone()),
             ..self.inputs(loaded, owner, state, survey)
         };
-        let (mut plan, state) = inputs.ask(planner::plan).await?;
+        let (mut addons, mut of_addons) = Default::default();
+        if intent.goal == Goal::Converge && !intent.options.skip_bootstrap {
+            let read = self.read_addons(inputs, &supplied, api.as_deref(), &mut of_addons);
+            (inputs, addons) = Box::pin(read).await?;
+        }
+        let (mut plan, Inputs { state, .. }) = inputs.ask(planner::plan).await?;
+        plan.summary.warnings.append(&mut of_addons);
         plan.summary.plugins.splice(0..0, loaded.origin.program.iter().map(|p| p.1.clone()));
         plan.summary.warnings.extend(unlisted);
         plan.summary.warnings.extend(others.unreadable.iter().map(|failure| {
@@ -205,7 +215,7 @@ impl Runner {
                 "the secret `{name}` cannot be read on this computer, so it keeps its stored value"
             )
         }));
-        Ok(Planned::new(plan, state, supplied))
+        Ok(Planned { addons, ..Planned::new(plan, state, supplied) })
     }
 
     async fn plan_removal(
@@ -256,13 +266,16 @@ impl Runner {
         refuse_denied(&planned.plan.summary)?;
         let Connection { provider, fleet, artefacts, .. } = &self.site;
         let (provider, fleet, artefacts) = (&**provider, &**fleet, &**artefacts);
-        let Planned { plan, state, supplied, backup: place, to_take_in: None } = planned else {
+        let Planned { plan, state, supplied, ref addons, backup: place, to_take_in: None } =
+            planned
+        else {
             return Err(Failure::state("the backup's records have not been taken in"));
         };
         let is_backup = matches!(place, BackupPlace::Into(..));
         let (store, owner) = (&self.store, &plan.record.owner);
         let snapshots = &RunSnapshots { store, journal, owner, place, writer: Default::default() };
-        let context = Context { provider, fleet, artefacts, snapshots, journal, watcher, cancel };
+        let context =
+            Context { provider, fleet, artefacts, addons, snapshots, journal, watcher, cancel };
         let outcome = poolwright_executor::execute(&plan, state.as_ref(), supplied, context).await;
         snapshots.discard().await;
         let outcome = outcome?;
@@ -379,6 +392,7 @@ impl Runner {
             state,
             survey,
             observation: Observation::default(),
+            addons: BTreeMap::new(),
             neighbours: Vec::new(),
             revisions: BTreeMap::new(),
             allocations: BTreeMap::new(),
@@ -399,6 +413,7 @@ struct Inputs {
     survey: Box<dyn Survey>,
     neighbours: Vec<State>,
     observation: Observation,
+    addons: BTreeMap<String, Outlook>,
     revisions: BTreeMap<String, u32>,
     allocations: BTreeMap<String, planner::Allocation>,
     intent: Intent,
@@ -411,7 +426,7 @@ impl Inputs {
     async fn ask<T: Send + 'static>(
         self,
         question: fn(&Request<'_>) -> Result<T, Refusal>,
-    ) -> Result<(T, Option<State>)> {
+    ) -> Result<(T, Self)> {
         let work = move || {
             let answer = question(&Request {
                 owner: &self.owner,
@@ -422,6 +437,7 @@ impl Inputs {
                 neighbours: &self.neighbours,
                 survey: &*self.survey,
                 observation: &self.observation,
+                addons: &self.addons,
                 plugins: &self.loaded.plugins,
                 grants: &self.policy.grants,
                 host_labels: &self.policy.host_labels,
@@ -434,7 +450,7 @@ impl Inputs {
                 begun: self.begun.as_ref(),
                 source: self.loaded.origin.name.as_ref(),
             });
-            Ok((answer.map_err(|refusal| self.loaded.explain(refusal))?, self.state))
+            Ok((answer.map_err(|refusal| self.loaded.explain(refusal))?, self))
         };
         off_thread(work).await?
     }

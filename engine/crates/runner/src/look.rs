@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use poolwright_executor::{Look, Probes};
 use poolwright_model::cluster::PluginSource;
+use poolwright_model::fleet::Kubernetes;
 use poolwright_model::machine::Machine;
 use poolwright_model::observation::{Expiry, Observation, Seen, Urgency};
 use poolwright_model::plugin::Flavour;
@@ -21,16 +22,17 @@ use crate::{Loaded, Runner, off_thread};
 
 impl Runner {
     /// Never fails: what cannot be seen is unknown. With nothing `loaded`, the last run's flavour
-    /// is asked if it is still there, and the datastore's members are left out.
+    /// is asked if it is still there, and the datastore's members are left out. With it comes
+    /// the API, if that answered.
     pub(crate) async fn look(
         &self,
         state: &State,
         survey: &dyn Survey,
         loaded: Option<&Loaded>,
-    ) -> Observation {
+    ) -> (Observation, Option<Arc<dyn Kubernetes>>) {
         let record = &state.cluster;
         if !record.can_be_asked() {
-            return Observation::default();
+            return Default::default();
         }
         let secrets = ReadOnly { store: &self.store, record };
         let control_planes = control_planes(state, |record| survey.sighting(record));
@@ -61,13 +63,15 @@ impl Runner {
             matches!(sighting, Some(Sighting::Present { running: false, .. }))
         };
         presume_expiries(&mut certificates, kubeconfig.filter(|_| nodes.is_err()), &probes, is_off);
-        Observation {
+        let api = nodes.as_ref().ok().map(|(_, api)| api.clone());
+        let observation = Observation {
             kubeconfig_refused: matches!(&nodes, Err(f) if f.kind == FailureKind::Unauthorized),
             nodes: look.seen(nodes.map(|(nodes, _)| nodes)),
             members,
             certificates,
             kubeconfig,
-        }
+        };
+        (observation, api)
     }
 
     /// The reading units of the wanted machines, from the `loaded` flavour or else the last run's.

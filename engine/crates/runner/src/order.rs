@@ -128,7 +128,7 @@ impl Runner {
         saved: SavedPlan,
         begun_with: Option<Instances>,
     ) -> Result<Order> {
-        let loaded = match saved.origin.clone() {
+        let loaded = match saved.opened_origin(&self.store).await? {
             Some(origin) => Some(self.load(Source::Saved(origin.into())).await?),
             None => None,
         };

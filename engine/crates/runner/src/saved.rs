@@ -3,22 +3,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use poolwright_model::addon::erase_contents;
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::{Begun, Goal, Intent};
 use poolwright_model::plan::{Change, Plan, Summary, Verb};
 use poolwright_model::state::State;
 use poolwright_model::text::sha256;
+use poolwright_model::yaml::{items, merge, text};
 use poolwright_model::{Failure, FailureKind, Result};
 use poolwright_planner::Allocation;
+use poolwright_state::Store;
+use secrecy::ExposeSecret;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value, from_value};
+use serde_json::{Map, Value, from_value, json};
 use uuid::Uuid;
 
 use crate::source::Origin;
 use crate::{Order, Planned};
 
 const FORMAT_VERSION: u32 = 2;
+const DAMAGED: &str = "the saved plan is damaged";
 const AGAIN: &str = "nothing was changed; make a new plan";
 
 /// The instance behind each machine's name.
@@ -72,6 +78,40 @@ impl SavedPlan {
         })
     }
 
+    /// For a file that others will read. Add-ons that are written into the document may hold
+    /// secrets, and then only the state's key opens them.
+    pub async fn sealed(mut self, store: &Store) -> Result<Self> {
+        let may_hold_secret = |addon: &Value| {
+            addon["values"].is_object() || text(&addon["manifest"]).contains("Secret")
+        };
+        if let Some(origin) = &mut self.origin
+            && items(&origin.document["addons"]).any(may_hold_secret)
+        {
+            let plain = origin.document["addons"].to_string().into_bytes();
+            origin.sealed_addons = Some(BASE64_STANDARD.encode(store.seal_for_file(plain).await?));
+            origin.numerals.retain(|pointer, _| !pointer.starts_with("/addons/"));
+            erase_contents(&mut origin.document);
+        }
+        Ok(self)
+    }
+
+    pub(crate) async fn opened_origin(&self, store: &Store) -> Result<Option<Origin>> {
+        let mut origin = self.origin.clone();
+        if let Some(origin) = &mut origin
+            && let Some(sealed) = origin.sealed_addons.take()
+        {
+            let sealed = BASE64_STANDARD.decode(sealed).doing_as(FailureKind::Invalid, DAMAGED)?;
+            let plain = store.open_from_file(sealed).await.map_err(|failure| {
+                failure
+                    .during("opening the saved plan's add-ons")
+                    .help("use the key that the plan was made with")
+            })?;
+            let addons: Value = serde_json::from_slice(plain.expose_secret()).doing(DAMAGED)?;
+            merge(&mut origin.document, json!({ "addons": addons }));
+        }
+        Ok(origin)
+    }
+
     /// None if `bytes` are something else, such as a cluster file.
     pub fn read(bytes: &[u8]) -> Result<Option<Self>> {
         #[derive(Deserialize)]
@@ -80,9 +120,9 @@ impl SavedPlan {
         }
         match serde_json::from_slice(bytes) {
             Err(_) => Ok(None),
-            Ok(Header { saved_plan: 1..=FORMAT_VERSION }) => serde_json::from_slice(bytes)
-                .doing_as(FailureKind::Invalid, "the saved plan is damaged")
-                .map(Some),
+            Ok(Header { saved_plan: 1..=FORMAT_VERSION }) => {
+                serde_json::from_slice(bytes).doing_as(FailureKind::Invalid, DAMAGED).map(Some)
+            }
             Ok(Header { saved_plan }) => {
                 Err(Failure::invalid(format!("saved plans of format {saved_plan} are unknown"))
                     .help(AGAIN))

@@ -42,6 +42,9 @@ pub struct Origin {
     pub program: Option<(PluginSource, PluginStamp)>,
     #[serde(default)]
     pub name: Option<SourceName>,
+    /// The document's `addons` in full, encrypted. It then has them without their contents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed_addons: Option<String>,
 }
 
 #[derive(Clone)]
@@ -86,6 +89,7 @@ pub fn load(
         trusted,
         program,
         name: None,
+        sealed_addons: None,
     };
     let (document, origin, validated) = match source {
         Source::Document { document, base, trusted } => {

@@ -111,7 +111,7 @@ impl Runner {
         let state = self.state(cluster).await?;
         let record = &state.cluster;
         let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
-        let observation = self.look(&state, &*survey, None).await;
+        let (observation, _) = self.look(&state, &*survey, None).await;
         Ok(Status::observed(&state, &*survey, &observation))
     }
 }

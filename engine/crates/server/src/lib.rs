@@ -77,7 +77,7 @@ pub async fn serve(
     const DOING: &str = "serving";
     choose_tls_backend();
     config.store = config.store.with_lease(config.lease);
-    let records = Records::open(&config.store).await?;
+    let records = Records::open(&config.store).await?.with_runs(&config.store).await?;
     let (traffic, wake) = Default::default();
     let server = Arc::new(Server { config, records, traffic, wake, stop: stop.clone() });
 

@@ -100,7 +100,8 @@ impl Tenant {
         Some(format!("`grants.{key}.{index}`"))
     }
 
-    /// What both the site and the tenant's own grants allow. URLs and MACs are granted only by name.
+    /// What both the site and the tenant's own grants allow. URLs, charts and MACs are granted only
+    /// by name.
     pub fn grants_within(&self, site: &Grants) -> Grants {
         fn same<T: PartialEq + Clone>(a: &T, b: &T) -> Option<T> {
             (a == b).then(|| a.clone())
@@ -120,6 +121,9 @@ impl Tenant {
             macs: common(Some(own.macs.unwrap_or_default()), &site.macs, MacRange::meet),
             providers,
             urls: Some(own.urls.into_iter().flatten().filter(|url| site.allows_url(url)).collect()),
+            charts: Some(
+                own.charts.into_iter().flatten().filter(|it| site.allows_chart(it)).collect(),
+            ),
             paths: Vec::new(),
             variables: Vec::new(),
         }
@@ -144,7 +148,7 @@ mod tests {
         }});
         let expected = json!({
             "hosts": ["a"], "images": ["y"], "addresses": ["10.0.0.8-10.0.0.15"],
-            "vmids": [{ "first": 150, "last": 199 }], "urls": [], "resource-pools": [], "macs": [],
+            "vmids": [{ "first": 150, "last": 199 }], "urls": [], "charts": [], "resource-pools": [], "macs": [],
             "pci-mappings": [], "snippets": [], "ha": false, "security-groups": [],
         });
         let granted =

@@ -3,11 +3,11 @@
 //! Changes skip every check of the API, and panic if their VM or host does not exist.
 
 use ipnet::IpNet;
-use poolwright_model::stored::Stored;
 use poolwright_model::wit::steps::KubernetesObject;
 use uuid::Uuid;
 
 use crate::faults::Tally;
+use crate::guests::{StoredObject, patch};
 use crate::pve::{CloneOrder, Drive, Statistics, is_drive};
 use crate::site::{Capacity, Container, GIB, Host, Storage};
 use crate::vm::Author;
@@ -162,7 +162,13 @@ impl Sim {
 
     /// The objects that have been applied and not deleted.
     pub fn objects(&self) -> Vec<KubernetesObject> {
-        self.shared.with(|world| world.objects.values().cloned().map(Stored::restore).collect())
+        self.shared.with(|world| world.objects.values().map(|object| object.id.clone()).collect())
+    }
+
+    /// Of the first object of this name. Its secrets are digests.
+    pub fn object(&self, name: &str) -> Option<serde_json::Value> {
+        let named = |object: &&StoredObject| object.id.name == name;
+        self.shared.with(|world| world.objects.values().find(named).map(|it| it.body.clone()))
     }
 
     /// The lines of a guest's `authorized_keys`, once it has been reached.
@@ -353,6 +359,19 @@ impl Sim {
         self.shared.with(|world| {
             let key = world.nodes.keys().find(|(_, node)| node == name).cloned();
             world.nodes.remove(&key.expect("a Node that exists"));
+        });
+    }
+
+    /// As `kubectl patch --type merge` does, to every applied object of this name.
+    pub fn patch_object(&self, name: &str, change: &serde_json::Value) {
+        self.shared.with(|world| {
+            let named = world.objects.iter().filter(|(_, object)| object.id.name == name);
+            let named = Vec::from_iter(named.map(|(key, object)| (key.clone(), object.clone())));
+            assert!(!named.is_empty(), "there is no object {name}");
+            for (key, mut object) in named {
+                patch(&mut object.body, change);
+                world.objects.insert(key, object);
+            }
         });
     }
 

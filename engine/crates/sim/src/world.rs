@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use poolwright_model::Result;
-use poolwright_model::stored::KubernetesObject;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -45,7 +44,7 @@ pub(crate) struct World {
     pub steps: Table<u64, Step>,
     pub clusters: Table<Uuid, ClusterModel>,
     pub nodes: Table<(Uuid, String), Node>,
-    pub objects: Table<(Uuid, String), KubernetesObject>,
+    pub objects: Table<(Uuid, String), crate::guests::StoredObject>,
     pub violations: Table<u64, Violation>,
 
     pub pve: Pve,

@@ -3,11 +3,13 @@
 mod backup;
 mod contents;
 pub mod database;
+mod erase;
 mod export;
 mod holder;
 mod journal;
 mod lease;
 mod record;
+mod sealer;
 mod store;
 mod vault;
 
@@ -16,4 +18,5 @@ pub use contents::{Completed, Contents};
 pub use database::Location;
 pub use lease::{LEASE, Lease};
 pub use poolwright_secrets::KeySource;
+pub use sealer::Sealer;
 pub use store::{Others, RunRecord, Store};

@@ -5,6 +5,7 @@
 
 use std::num::NonZeroUsize;
 
+use poolwright_model::addon::{NOT_STORED, erase_contents};
 use poolwright_model::state::{ClusterRecord, MachineRecord};
 use poolwright_model::{Failure, FailureKind};
 use serde::Serialize;
@@ -21,8 +22,17 @@ pub struct Migration {
 
 /// The first leads from format 1 to 2. Add one, even if it does nothing, whenever a released engine
 /// would misread a record or drop a field of it that matters. A released one never changes.
-const MIGRATIONS: &[Migration] = &[Migration { cluster: |_| {}, machine: merge_into_life }];
+const MIGRATIONS: &[Migration] = &[Migration { cluster: erase_addons, machine: merge_into_life }];
 const FORMAT: usize = MIGRATIONS.len() + 1;
+
+/// Format 1 has the add-ons' manifests, twice. The result is still of that format.
+pub fn erase_addons(cluster: &mut Fields) {
+    cluster.get_mut("document").into_iter().for_each(erase_contents);
+    let addons = cluster.get_mut("spec").and_then(|spec| spec.get_mut("addons")?.as_array_mut());
+    for text in addons.into_iter().flatten().filter_map(|it| it.pointer_mut("/manifest/text")) {
+        *text = NOT_STORED.into();
+    }
+}
 
 /// Format 1 has `phase` and `disruption`, and keeps the latter on a machine that is leaving.
 fn merge_into_life(machine: &mut Fields) {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, query_as, query_scalar};
 
 use crate::database::{Database, Location, OrFail, Tables};
+use crate::erase;
 use crate::holder::Holder;
 use crate::lease::LEASE;
 use crate::record::{self, Unreadable};
@@ -53,6 +54,7 @@ impl Store {
     pub async fn open(location: &Location, key: KeySource) -> Result<Self> {
         let database = Database::connect(location).await?;
         database.prepare(&TABLES).await?;
+        erase::stored_addons(&database).await?;
         Ok(Self::new(database, key))
     }
 

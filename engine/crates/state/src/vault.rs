@@ -11,6 +11,7 @@ use secrecy::ExposeSecret;
 use sqlx::{query, query_as, query_scalar};
 
 use crate::database::OrFail;
+use crate::sealer::NO_TENANT;
 use crate::store::{READING, Store, WRITING};
 
 /// By tenant and cluster, the wrapped key that a passphrase last opened, and what was in it.
@@ -38,7 +39,7 @@ impl Store {
         }
     }
 
-    /// Wraps every data key with `new` instead, and says how many there are. No engine may be
+    /// Wraps every data key with `new` instead, and says how many clusters have one. No engine may be
     /// running, since it would go on wrapping with the old key.
     pub async fn rotate_key(&self, new: &KeySource) -> Result<usize> {
         let mut transaction = self.database.write().await.or_fail(WRITING)?;
@@ -47,7 +48,11 @@ impl Store {
             keys.fetch_all(&mut *transaction).await.or_fail(READING)?;
         new.create_if_missing()?;
         for (tenant, cluster, wrapped) in &keys {
-            let key = self.unwrap_key(tenant, cluster, wrapped.clone()).await?;
+            let key = match self.unwrap_key(tenant, cluster, wrapped.clone()).await {
+                // The server's runs have gone on without it.
+                Err(_) if tenant == NO_TENANT => continue,
+                key => key?,
+            };
             query("UPDATE data_keys SET wrapped = $3 WHERE tenant = $1 AND cluster = $2")
                 .bind(tenant)
                 .bind(cluster)
@@ -57,7 +62,7 @@ impl Store {
                 .or_fail(WRITING)?;
         }
         transaction.commit().await.or_fail(WRITING)?;
-        Ok(keys.len())
+        Ok(keys.iter().filter(|(tenant, ..)| tenant != NO_TENANT).count())
     }
 
     pub(crate) async fn sealed(
@@ -151,7 +156,7 @@ impl Store {
     /// A new key file must not take the place of a lost one.
     async fn check_key_file(&self) -> Result<()> {
         let KeySource::File(path) = &self.key else { return Ok(()) };
-        let sealed = query_scalar::<_, i64>("SELECT count(*) FROM data_keys");
+        let sealed = query_scalar::<_, i64>("SELECT count(*) FROM data_keys WHERE tenant <> ''");
         if sealed.fetch_one(self.database.pool()).await.or_fail(READING)? == 0 || path.exists() {
             return Ok(());
         }

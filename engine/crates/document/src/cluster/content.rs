@@ -1,10 +1,8 @@
-//! What goes onto machines: keys, secrets, artefacts, files, commands and add-ons.
+//! What goes onto machines: keys, secrets, artefacts, files and commands.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolwright_model::cluster::{
-    Addon, FileContent, Manifest, SecretLocation, Ssh, UserCommand, UserFile, When,
-};
+use poolwright_model::cluster::{FileContent, SecretLocation, Ssh, UserCommand, UserFile, When};
 use poolwright_model::hardware::{Artefact, Location};
 use poolwright_model::text::suggest;
 
@@ -166,10 +164,12 @@ impl Checker<'_> {
                 FileContent::Text(self.read(&format!("{at}/source"), &path)?)
             }
             (None, None, Some(name), None) => {
-                FileContent::Secret(self.declared(at, "secret", name, &shared.secrets)?)
+                let at = format!("{at}/secret");
+                FileContent::Secret(self.declared(&at, "secret", name, &shared.secrets)?)
             }
             (None, None, None, Some(name)) => {
-                FileContent::Artefact(self.declared(at, "artefact", name, &shared.artefacts)?)
+                let at = format!("{at}/artefact");
+                FileContent::Artefact(self.declared(&at, "artefact", name, &shared.artefacts)?)
             }
             _ => {
                 self.refuse(at, "give exactly one of `content`, `source`, `secret` and `artefact`");
@@ -186,7 +186,7 @@ impl Checker<'_> {
         })
     }
 
-    fn declared(
+    pub(super) fn declared(
         &mut self,
         at: &str,
         kind: &str,
@@ -198,7 +198,7 @@ impl Checker<'_> {
         }
         if !self.is_pruned(&pointer::join(&format!("/{kind}s"), &name)) {
             let help = suggest(&name, known.iter().map(String::as_str));
-            self.advise(format!("{at}/{kind}"), format!("`{name}` is not under `{kind}s`"), help);
+            self.advise(at, format!("`{name}` is not under `{kind}s`"), help);
         }
         None
     }
@@ -216,47 +216,6 @@ impl Checker<'_> {
         }
         let when = command.when.unwrap_or(When::AfterJoin);
         Some(UserCommand { argv, when, timeout: command.timeout.map_or(600, |time| time.0) })
-    }
-
-    pub(super) fn addons(&mut self, addons: Option<Vec<written::Addon>>) -> Vec<Addon> {
-        let mut seen = BTreeSet::new();
-        self.each("/addons", addons, |checker, at, addon| {
-            if !seen.insert(addon.name.clone()) {
-                checker.refuse(
-                    format!("{at}/name"),
-                    format!("two add-ons are named `{}`", addon.name),
-                );
-            }
-            checker.addon(at, addon)
-        })
-    }
-
-    fn addon(&mut self, at: &str, addon: written::Addon) -> Option<Addon> {
-        self.name(&format!("{at}/name"), &addon.name);
-        if let Some(namespace) = &addon.namespace {
-            self.name(&format!("{at}/namespace"), namespace);
-        }
-        if addon.sha256.is_some() && addon.url.is_none() {
-            self.refuse(format!("{at}/sha256"), "`sha256` goes with `url`");
-        }
-        let manifest = match (addon.manifest, addon.file, addon.url) {
-            (Some(text), None, None) => Manifest::Text(text),
-            (None, Some(path), None) => Manifest::Text(self.read(&format!("{at}/file"), &path)?),
-            (None, None, url @ Some(_)) => {
-                Manifest::Fetched(self.artefact(at, url, None, addon.sha256)?)
-            }
-            _ => {
-                self.refuse(at, "give exactly one of `file`, `manifest` and `url`");
-                return None;
-            }
-        };
-        Some(Addon {
-            name: addon.name,
-            manifest,
-            namespace: addon.namespace,
-            wait: addon.wait.unwrap_or(true),
-            timeout: addon.timeout.map_or(300, |time| time.0),
-        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a cluster document to a [`Cluster`], with every problem on the way.
 
+mod addons;
 mod content;
 mod endpoint;
 mod flavour_settings;
@@ -124,7 +125,8 @@ impl Checker<'_> {
             self.control_plane(endpoint.as_ref(), &pools);
         }
 
-        let (ssh, addons) = (self.ssh(file.ssh.unwrap_or_default()), self.addons(file.addons));
+        let (ssh, addons) =
+            (self.ssh(file.ssh.unwrap_or_default()), self.addons(file.addons, &shared.secrets));
         let (secrets, artefacts) = (self.secrets(secrets), self.artefacts(artefacts));
         (complete && !file.name.is_empty()).then_some(Cluster {
             name: file.name,

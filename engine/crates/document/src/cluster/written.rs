@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::addons::Addon;
 use crate::checker::Plugin;
 use crate::provider_keys::{NetworkKeys, PoolKeys};
 use crate::scalars::{Address, Cidr, Duration, Mode, NodeTaint, Sha256};
@@ -61,7 +62,7 @@ pub struct ClusterFile {
     #[serde(default)]
     #[schemars(!default, with = "BTreeMap<String, Pool>")]
     pub pools: BTreeMap<String, Value>,
-    /// Manifests that are applied once the API answers.
+    /// Manifests and Helm charts that are applied, in order, once the API answers.
     pub addons: Option<Vec<Addon>>,
 }
 
@@ -419,25 +420,4 @@ pub struct Command {
 pub enum CommandLine {
     Line(String),
     Argv(Vec<String>),
-}
-
-/// Kubernetes objects, from exactly one of `file`, `manifest` and `url`.
-#[derive(Deserialize, JsonSchema)]
-pub struct Addon {
-    /// Its identity: objects that leave its manifest are deleted.
-    pub name: String,
-    /// A local YAML file.
-    pub file: Option<String>,
-    /// The YAML itself.
-    pub manifest: Option<String>,
-    /// An HTTP or HTTPS URL.
-    pub url: Option<String>,
-    /// Required with `url`.
-    pub sha256: Option<Sha256>,
-    /// For objects that name no namespace.
-    pub namespace: Option<String>,
-    /// Waits for its workloads to roll out. Default: true.
-    pub wait: Option<bool>,
-    /// Default: `5m`.
-    pub timeout: Option<Duration>,
 }

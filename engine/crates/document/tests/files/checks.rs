@@ -184,7 +184,16 @@ fn names_labels_taints_and_keys_follow_their_syntax() {
         defaults.files: [{ path: /etc/../x, content: a }] => defaults.files.0.path: `/etc/../x` must be the absolute path
         defaults.files: [{ path: /x, secret: s }] => defaults.files.0.secret: `s` is not under `secrets`
         defaults.image: { url: 'https://a.example/i.raw' } => defaults.image.sha256: `sha256` is missing
-        addons: [{ name: a, manifest: x }, { name: a, manifest: y }] => addons.1.name: two add-ons are named `a`
+        addons: [{ name: a, manifest: '' }, { name: a, manifest: '' }] => addons.1.name: two add-ons are named `a`
+        addons: [{ name: a, manifest: x }] => addons.0.manifest: the manifest: document 1: it has no `apiVersion`
+        addons: [{ name: a, manifest: '', values: {} }] => addons.0.values: `values` goes with `chart`
+        addons: [{ name: a, manifest: '', ignore-drift: [web] }] => addons.0.ignore-drift.0: `web` names no object
+        addons: [{ name: a, chart: { repo: 'https://a.example', name: a } }] => addons.0.chart: give `repo`, `name` and `version`, or else `path`
+        addons: [{ name: a, chart: { repo: a.example, name: a, version: 1.0.0 } }] => addons.0.chart.repo: this is not a repository's URL
+        addons: [{ name: a, chart: { repo: 'oci://a.example', name: b/a, version: 1.0.0 } }] => addons.0.chart.name: `b/a` is not a chart's name
+        addons: [{ name: a, chart: { repo: 'oci://a.example', name: a, version: 1.x } }] => addons.0.chart.version: `1.x` is not one version
+        addons: [{ name: a, chart: { path: a }, values: { k: $(poolwright.secrets.none) } }] => addons.0.values: `none` is not under `secrets`
+        addons: [{ name: a, chart: { path: a }, values: { k: $(poolwright.pods) } }] => addons.0.values: the values: there is no fact `pods`
         "#,
         check,
     );

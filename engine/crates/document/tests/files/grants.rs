@@ -2,7 +2,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use poolwright_document::Context;
-use poolwright_model::cluster::Manifest;
+use poolwright_model::addon::Content;
 use poolwright_model::grants::Grants;
 use poolwright_proxmox::IdRange;
 use poolwright_proxmox::ProxmoxHardware;
@@ -82,7 +82,8 @@ fn a_granted_folder_cannot_be_left_and_tells_nothing_of_other_files() {
     let base = tempfile::tempdir().unwrap();
     let path = |name: &str| base.path().join(name);
     std::fs::create_dir(path("open")).unwrap();
-    std::fs::write(path("open/a"), "granted").unwrap();
+    std::fs::write(path("open/a"), "{ apiVersion: v1, kind: K, metadata: { name: granted } }")
+        .unwrap();
     std::fs::write(path("private"), "private").unwrap();
     symlink(path("private"), path("open/link")).unwrap();
     let grants = Grants { paths: vec![path("open")], ..Grants::default() };
@@ -91,7 +92,10 @@ fn a_granted_folder_cannot_be_left_and_tells_nothing_of_other_files() {
         |file| check_in(&edited(&format!("addons: [{{ name: a, file: {file} }}]")), &context);
 
     for file in ["open/a", "absent/../open/a"] {
-        assert_eq!(read(file).unwrap().addons[0].manifest, Manifest::Text("granted".into()));
+        let content = read(file).unwrap().addons.remove(0).content;
+        assert!(
+            matches!(content, Content::Manifest { objects, .. } if objects[0].id.name == "granted")
+        );
     }
     for file in ["private", "absent", "open/../private", "open/link"] {
         assert_eq!(

@@ -175,12 +175,15 @@ impl Look<'_> {
         api: &dyn Kubernetes,
         objects: &[KubernetesObject],
     ) -> Result<Shortfall> {
-        // A finished Job may delete itself.
-        let lasting: Vec<_> = objects.iter().filter(|o| o.kind != "Job").cloned().collect();
         let limit = self.deadline + PER_OBJECT * u32::try_from(objects.len()).unwrap_or(u32::MAX);
         within(limit, async {
-            let (missing, mut pending) = (api.missing(&lasting).await?, Vec::new());
-            for object in objects.iter().filter(|object| !missing.contains(object)) {
+            let (mut missing, mut pending) = (Vec::new(), Vec::new());
+            for object in objects {
+                // A finished Job may delete itself.
+                if object.kind != "Job" && api.read(object).await?.is_none() {
+                    missing.push(object.clone());
+                    continue;
+                }
                 let why = api.pending_rollout(object).await.unwrap_or_else(|f| Some(f.message));
                 pending.extend(why.map(|why| (object.clone(), why)));
             }

@@ -66,7 +66,7 @@ impl Look<'_> {
     }
 }
 
-fn by_shape(text: String) -> String {
+pub(crate) fn by_shape(text: String) -> String {
     let hide =
         |text: String, shape: &Regex| shape.replace_all(&text, "${1}«redacted»${after}").into();
     PATTERNS.iter().fold(text, hide)

@@ -26,6 +26,7 @@ use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::checks::{Complaint, Disk, Shortfall};
+pub(crate) use self::mask::by_shape;
 use crate::node::API_PORT;
 use crate::vault::{Attempt, SecretStore, Vault};
 
@@ -198,7 +199,10 @@ fn is_refusal(failure: &Failure) -> bool {
 }
 
 /// Gives up on a `question` that takes longer than `limit`.
-async fn within<T>(limit: Duration, question: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn within<T>(
+    limit: Duration,
+    question: impl Future<Output = Result<T>>,
+) -> Result<T> {
     timeout(limit, question).await.unwrap_or_else(|_| Err(silence(limit)))
 }
 

@@ -1,12 +1,10 @@
-//! Work on the cluster as a whole: credentials, the snapshot, its own units and add-ons.
+//! Work on the cluster as a whole: credentials, the snapshot and its own units.
 
 use std::collections::HashSet;
 
 use poolwright_model::blueprint::{artefact, versions};
-use poolwright_model::cluster::{Addon, Manifest};
 use poolwright_model::observation::Urgency;
 use poolwright_model::plan::{Change, Impact, Milestone, Operation, Subject, Verb};
-use poolwright_model::text::sha256;
 use poolwright_model::wit::WORKER;
 use poolwright_model::wit::steps::{Action, Moment};
 
@@ -179,38 +177,7 @@ impl<'a> Scheduler<'a> {
         }
 
         // Workloads need somewhere to run before they can roll out.
-        let mut after = [chain.end(), &[self.points.joined]].concat();
-        let addons = &self.request.cluster.addons;
-        for name in record.iter().flat_map(|record| record.addons.keys()) {
-            if addons.iter().all(|addon| addon.name != *name) {
-                let subject = format!("addon/{name}");
-                after = vec![self.graph.add(&subject, Operation::RemoveAddon(name.clone()), after)];
-                self.note(subject, Verb::Delete, "it is no longer in the document");
-            }
-        }
-        for addon in addons {
-            let (subject, hash) = (format!("addon/{}", addon.name), hash_of(addon));
-            let (verb, reason) = match record.and_then(|record| record.addons.get(&addon.name)) {
-                None => (Verb::Create, "it is in the document"),
-                Some(applied) if applied.hash.is_none() => (Verb::Update, "it was not finished"),
-                Some(applied) if applied.hash.as_ref() != Some(&hash) => {
-                    (Verb::Update, "its manifest has changed")
-                }
-                Some(_) if self.request.reapplies(&subject) => (Verb::Update, "that was asked for"),
-                Some(_) => continue,
-            };
-            let operation = Operation::ApplyAddon { addon: addon.clone(), hash };
-            after = vec![self.graph.add(&subject, operation, after)];
-            self.note(subject, verb, reason);
-        }
+        let after = self.addons([chain.end(), &[self.points.joined]].concat());
         self.graph.extend(self.points.configured, &after);
     }
-}
-
-fn hash_of(addon: &Addon) -> String {
-    let manifest = match &addon.manifest {
-        Manifest::Text(text) => sha256(text),
-        Manifest::Fetched(artefact) => artefact.checksum.clone(),
-    };
-    format!("{manifest}/{}", addon.namespace.as_deref().unwrap_or_default())
 }

@@ -3,6 +3,7 @@
 //! The cluster is first repaired, then grown, then rolled, and only then shrunk. Control planes
 //! change one at a time throughout.
 
+mod addons;
 mod arrive;
 mod cluster;
 mod leave;
@@ -21,6 +22,7 @@ use poolwright_model::state::{Founding, Phase};
 use poolwright_model::wit::bootstrap::Access;
 use poolwright_model::wit::steps::{Moment, Unit};
 
+pub use self::addons::records_of_addons;
 use self::roll::Care;
 use crate::case::{Case, Fate, is_settled};
 use crate::draft::Draft;

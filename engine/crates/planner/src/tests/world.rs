@@ -61,6 +61,7 @@ impl World {
             neighbours: &[],
             survey: &self.site,
             observation: &self.observation(),
+            addons: &BTreeMap::new(),
             plugins: &self.plugins,
             grants: &Default::default(),
             host_labels: &BTreeMap::new(),

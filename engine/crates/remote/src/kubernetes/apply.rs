@@ -1,219 +1,101 @@
-//! Server-side apply and deletion of objects of any kind.
-
-use std::collections::HashMap;
-use std::time::Duration;
+//! Reading, server-side apply and deletion of objects of any kind.
 
 use kube::core::params::{DeleteParams, Patch, PatchParams};
-use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource};
-use poolwright_model::wit::steps::KubernetesObject;
-use poolwright_model::{Failure, Result, Secret};
+use kube::core::{Request, Status};
+use poolwright_model::fleet::Preview;
+use poolwright_model::object::{DEFINITION, FIELD_MANAGER, Object, ObjectId, name_of};
+use poolwright_model::{Failure, Result};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
-use super::{Api, Refusal, condition, found, items, text, yaml};
+use super::{Api, Refusal, found};
 
-const FIELD_MANAGER: &str = "poolwright";
-const PAUSE: Duration = Duration::from_millis(250);
-/// A minute of pauses.
-const CRD_LOOKS: usize = 240;
-
-pub(super) async fn apply(
-    api: &Api,
-    manifest: &Secret,
-    namespace: Option<&str>,
-) -> Result<Vec<KubernetesObject>> {
-    // All of it is read first, so that a bad manifest changes nothing.
-    let objects = objects(manifest).map_err(|failure| failure.during("reading the manifest"))?;
-    let mut kinds = Kinds { api, known: HashMap::new() };
-    let mut applied = Vec::new();
-    for (mut object, mut body) in objects {
-        object.namespace = object.namespace.or(namespace.map(str::to_owned));
-        let collection = kinds.locate(&mut object).await?;
-        let doing = format!("applying {}", name_of(&object));
-        let Some(collection) = collection else {
-            let KubernetesObject { api_version, kind, .. } = object;
-            // An operator from an earlier manifest may be about to define it.
-            return Err(Failure::transient(format!(
-                "{doing}: the cluster has no kind {kind} in {api_version}"
-            ))
-            .help("check `apiVersion` and `kind`, and put a CRD before the objects that use it"));
-        };
-        body["metadata"]["namespace"] = json!(object.namespace);
-
-        let mut answer = put(api, &collection, &object.name, &body).await;
-        let absent = answer.as_ref().is_err_and(|refusal| refusal.is(404));
-        if let Some(name) = namespace.filter(|_| absent && object.namespace.as_deref() == namespace)
-        {
-            let new =
-                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
-            let made = put(api, &Request::new("/api/v1/namespaces"), name, &new).await;
-            made.map_err(|refusal| refusal.during(format!("creating namespace {name}")))?;
-            answer = put(api, &collection, &object.name, &body).await;
-        }
-        answer.map_err(|refusal| without_values(refusal, &object).during(&doing))?;
-        if object.kind == "CustomResourceDefinition" {
-            kinds.await_definition(&collection, &object.name).await?;
-        }
-        applied.push(object);
-    }
-    Ok(applied)
+pub(super) async fn read(api: &Api, id: &ObjectId) -> Result<Option<Object>> {
+    let Some((collection, id)) = api.locate(id).await? else { return Ok(None) };
+    let body = api.get(&collection, &id.name).await;
+    let body = body.map_err(|refusal| refusal.during(format!("reading {}", name_of(&id))))?;
+    Ok(body.map(|body| Object::live(&id, body)))
 }
 
-pub(super) async fn delete(api: &Api, object: &KubernetesObject) -> Result<bool> {
-    let mut object = object.clone();
-    let mut kinds = Kinds { api, known: HashMap::new() };
-    let Some(collection) = kinds.locate(&mut object).await? else { return Ok(true) };
+pub(super) async fn apply(api: &Api, object: &Object, manager: &str) -> Result<()> {
+    let (collection, object) = placed(api, object).await?;
+    let answer = put(api, &collection, &object, PatchParams::apply(manager)).await;
+    answer.map_err(|refusal| explain(refusal, &object))?;
+    if object.id.kind == DEFINITION {
+        api.await_definition(&collection, &object.id.name).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn preview(api: &Api, object: &Object, manager: &str) -> Result<Preview> {
+    let (collection, object) = placed(api, object).await?;
+    match put(api, &collection, &object, PatchParams::apply(manager).dry_run()).await {
+        Ok(body) => Ok(Preview::Becomes(body)),
+        Err(Refusal::Unanswered(failure)) => Err(failure),
+        Err(Refusal::Status(status)) => {
+            let verdict = if is_immutable(&status) { Preview::Immutable } else { Preview::Refused };
+            Ok(verdict(explain(Refusal::Status(status), &object).message))
+        }
+    }
+}
+
+pub(super) async fn amend(api: &Api, id: &ObjectId, patch: &Value) -> Result<()> {
+    let Some((collection, id)) = api.locate(id).await? else { return Ok(()) };
+    let parameters =
+        PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+    let answer =
+        found(api.send(collection.patch(&id.name, &parameters, &Patch::Merge(patch))).await);
+    answer.map(drop).map_err(|refusal| refusal.during(format!("changing {}", name_of(&id))))
+}
+
+pub(super) async fn delete(api: &Api, id: &ObjectId) -> Result<bool> {
+    let Some((collection, id)) = api.locate(id).await? else { return Ok(true) };
     let gone = async {
-        let asked = api.send(collection.delete(&object.name, &DeleteParams::background())).await;
-        Ok(found(asked)?.is_none() || api.get(&collection, &object.name).await?.is_none())
+        let asked = api.send(collection.delete(&id.name, &DeleteParams::background())).await;
+        Ok(found(asked)?.is_none() || api.get(&collection, &id.name).await?.is_none())
     };
-    gone.await.map_err(|refusal: Refusal| refusal.during(format!("deleting {}", name_of(&object))))
+    gone.await.map_err(|refusal: Refusal| refusal.during(format!("deleting {}", name_of(&id))))
 }
 
-pub(super) async fn missing(
-    api: &Api,
-    objects: &[KubernetesObject],
-) -> Result<Vec<KubernetesObject>> {
-    let mut kinds = Kinds { api, known: HashMap::new() };
-    let mut missing = Vec::new();
-    for object in objects {
-        let found = match kinds.locate(&mut object.clone()).await? {
-            Some(collection) => api.get(&collection, &object.name).await,
-            None => Ok(None),
-        };
-        if found.map_err(|r| r.during(format!("reading {}", name_of(object))))?.is_none() {
-            missing.push(object.clone());
-        }
-    }
-    Ok(missing)
+async fn placed(api: &Api, object: &Object) -> Result<(Request, Object)> {
+    let Some((collection, id)) = api.locate(&object.id).await? else {
+        let ObjectId { api_version, kind, .. } = &object.id;
+        // An operator from an earlier manifest may be about to define it.
+        return Err(Failure::transient(format!(
+            "applying {object:?}: the cluster has no kind {kind} in {api_version}"
+        ))
+        .help("check `apiVersion` and `kind`, and put a CRD before the objects that use it"));
+    };
+    let placed = object.with(json!({ "metadata": { "namespace": id.namespace } }));
+    Ok((collection, Object { id, ..placed }))
 }
 
-async fn put(api: &Api, collection: &Request, name: &str, body: &Value) -> Result<Value, Refusal> {
-    let parameters = PatchParams::apply(FIELD_MANAGER).force();
-    api.send(collection.patch(name, &parameters, &Patch::Apply(body))).await
+async fn put(api: &Api, to: &Request, object: &Object, how: PatchParams) -> Result<Value, Refusal> {
+    api.send(to.patch(&object.id.name, &how.force(), &Patch::Apply(&object.body))).await
 }
 
-/// The server quotes the values that it rejects, and a Secret's must not be shown.
-fn without_values(refusal: Refusal, object: &KubernetesObject) -> Refusal {
-    match refusal {
-        Refusal::Status(mut status)
-            if object.kind == "Secret" && matches!(status.code, 400 | 422 | 500) =>
-        {
+/// Kubernetes has no code for this, and each kind has its own words.
+fn is_immutable(status: &Status) -> bool {
+    let words =
+        ["is immutable", "cannot change roleRef", "are forbidden", "may not change once set"];
+    status.code == 422 && words.iter().any(|words| status.message.contains(words))
+}
+
+fn explain(mut refusal: Refusal, object: &Object) -> Failure {
+    let mut help = None;
+    if let Refusal::Status(status) = &mut refusal {
+        let is_fixed = is_immutable(status);
+        help =
+            is_fixed.then(|| format!("take the change back, or delete {object:?} and run again"));
+        // The server quotes the values that it rejects.
+        let has_secret = object.id.kind == "Secret" || !object.sensitive.is_empty();
+        let is_webhook = status.message.contains("failed calling webhook");
+        if has_secret && !is_webhook && matches!(status.code, 400 | 422 | 500) {
             let causes = status.details.iter().flat_map(|details| &details.causes);
             let fields: String = causes.map(|cause| format!("; see {}", cause.field)).collect();
-            status.message = format!("it was rejected, in words that may quote it{fields}");
-            Refusal::Status(status)
-        }
-        other => other,
-    }
-}
-
-pub(super) fn name_of(object: &KubernetesObject) -> String {
-    match &object.namespace {
-        Some(namespace) => format!("{} {namespace}/{}", object.kind, object.name),
-        None => format!("{} {}", object.kind, object.name),
-    }
-}
-
-/// The manifest's objects in order, with lists opened.
-fn objects(manifest: &Secret) -> Result<Vec<(KubernetesObject, Value)>> {
-    let mut objects = Vec::new();
-    for (number, mut document) in (1..).zip(yaml::documents(manifest)?) {
-        let is_list = text(&document["kind"]).ends_with("List");
-        let bodies = match document.get_mut("items") {
-            Some(Value::Array(bodies)) if is_list => std::mem::take(bodies),
-            _ => vec![document],
-        };
-        for body in bodies {
-            let field = |pointer: &str| {
-                let value = body.pointer(pointer).map(text).filter(|value| !value.is_empty());
-                value.map(str::to_owned).ok_or_else(|| {
-                    let field = pointer[1..].replace('/', ".");
-                    Failure::invalid(format!("document {number} has no `{field}`"))
-                })
-            };
-            let object = KubernetesObject {
-                api_version: field("/apiVersion")?,
-                kind: field("/kind")?,
-                name: field("/metadata/name")?,
-                namespace: field("/metadata/namespace").ok(),
-            };
-            objects.push((object, body));
+            let why = if is_fixed { "a field is immutable" } else { "it was rejected" };
+            status.message = format!("{why}, in words that may quote a secret{fields}");
         }
     }
-    Ok(objects)
-}
-
-/// What the server says of its kinds, by API version.
-struct Kinds<'a> {
-    api: &'a Api,
-    known: HashMap<String, Value>,
-}
-
-impl Kinds<'_> {
-    /// The object's collection. Its namespace becomes the one that it really has.
-    async fn locate(&mut self, object: &mut KubernetesObject) -> Result<Option<Request>> {
-        let Some(resource) = self.resource(&object.api_version, &object.kind).await? else {
-            return Ok(None);
-        };
-        let namespace = object.namespace.take().unwrap_or_else(|| "default".to_owned());
-        object.namespace = (resource["namespaced"] == true).then_some(namespace);
-        Ok(Some(collection(object, text(&resource["name"]))))
-    }
-
-    async fn resource(&mut self, api_version: &str, kind: &str) -> Result<Option<Value>> {
-        let find = |list: &Value| {
-            let mut resources = items(&list["resources"]);
-            resources.find(|r| r["kind"] == kind && !text(&r["name"]).contains('/')).cloned()
-        };
-        if let Some(resource) = self.known.get(api_version).and_then(find) {
-            return Ok(Some(resource));
-        }
-        let list = match api_version.split_once('/') {
-            Some((group, version)) => {
-                let group = url::form_urlencoded::byte_serialize(group.as_bytes());
-                self.api
-                    .get(&Request::new(format!("/apis/{}", String::from_iter(group))), version)
-                    .await
-            }
-            None => self.api.get(&Request::new("/api"), api_version).await,
-        };
-        let list = list.map_err(|r| r.during(format!("listing the kinds of {api_version}")))?;
-        let list = list.unwrap_or_default();
-        let resource = find(&list);
-        self.known.insert(api_version.to_owned(), list);
-        Ok(resource)
-    }
-
-    /// Waits until the CRD is established and discovery, which lags behind it, lists its kind.
-    async fn await_definition(&mut self, definitions: &Request, name: &str) -> Result<()> {
-        let doing = format!("waiting for the CRD {name}");
-        for _ in 0..CRD_LOOKS {
-            let definition = self.api.get(definitions, name).await.map_err(|r| r.during(&doing))?;
-            let definition = definition.unwrap_or_default();
-            let names = condition(&definition, "NamesAccepted");
-            if names["status"] == "False" {
-                return Err(Failure::cluster(format!("{doing}: {}", text(&names["message"]))));
-            }
-            if condition(&definition, "Established")["status"] == "True" {
-                let spec = &definition["spec"];
-                let Some(served) = items(&spec["versions"]).find(|v| v["served"] == true) else {
-                    return Ok(());
-                };
-                let version = format!("{}/{}", text(&spec["group"]), text(&served["name"]));
-                if self.resource(&version, text(&spec["names"]["kind"])).await?.is_some() {
-                    return Ok(());
-                }
-            }
-            sleep(PAUSE).await;
-        }
-        Err(Failure::transient(format!("{doing}: it was not established in a minute")))
-    }
-}
-
-pub(super) fn collection(object: &KubernetesObject, plural: &str) -> Request {
-    let (group, version) = object.api_version.split_once('/').unwrap_or(("", &object.api_version));
-    let kind = GroupVersionKind::gvk(group, version, &object.kind);
-    let resource = ApiResource::from_gvk_with_plural(&kind, plural);
-    Request::new(DynamicObject::url_path(&resource, object.namespace.as_deref()))
+    let failure = refusal.during(format!("applying {object:?}"));
+    Failure { help: help.or(failure.help.clone()), ..failure }
 }

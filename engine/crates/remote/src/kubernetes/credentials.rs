@@ -5,14 +5,12 @@ use std::sync::Arc;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use poolwright_model::failure::Doing;
-use poolwright_model::{Failure, Result, Secret};
+use poolwright_model::{Failure, Result, Secret, yaml};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use secrecy::ExposeSecret;
 use serde_json::Value;
-
-use super::yaml;
 
 /// In PEM.
 pub struct Credentials {
@@ -36,7 +34,8 @@ impl Credentials {
     }
 
     pub fn extract(kubeconfig: &Secret) -> Result<Self> {
-        let documents = yaml::documents(kubeconfig).map_err(|failure| failure.during(READING))?;
+        let documents = yaml::documents(kubeconfig.expose_secret())
+            .map_err(|failure| failure.during(READING))?;
         let config = documents.first().unwrap_or(&Value::Null);
         let context = entry(config, "context", &config["current-context"]);
         let cluster = entry(config, "cluster", &context["cluster"]);

@@ -3,11 +3,13 @@
 mod apply;
 mod credentials;
 mod drain;
+mod gateway;
+mod kinds;
 mod nodes;
+mod releases;
 mod rollout;
 mod signing;
 mod transport;
-mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -16,20 +18,25 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kube::core::{Request, Status, request};
-use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus};
+use poolwright_model::failure::Doing;
+use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus, Preview};
+use poolwright_model::object::{Object, ObjectId};
 use poolwright_model::provider::Report;
 use poolwright_model::state::NodeMetadata;
 use poolwright_model::text::printable;
-use poolwright_model::wit::steps::KubernetesObject;
-use poolwright_model::{Failure, Result, Secret};
+use poolwright_model::yaml::{items, text};
+use poolwright_model::{Failure, Result};
 use serde_json::Value;
 
 use crate::dialer::Dialer;
 pub use credentials::{Credentials, reduce_kubeconfig};
+pub(crate) use gateway::Gateway;
 use transport::Transport;
 
 pub(crate) struct Api {
     client: kube::Client,
+    transport: Arc<Transport>,
+    kinds: kinds::Known,
 }
 
 /// Why a request gave no object.
@@ -48,11 +55,18 @@ impl Api {
             return Err(Failure::cluster("no address of the Kubernetes API is known"));
         }
         let transport = Arc::new(Transport::new(dialer, credentials.tls()?, servers));
-        let service = tower::service_fn(move |request| {
-            let transport = transport.clone();
-            async move { transport.send(request).await }
+        let shared = transport.clone();
+        let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let (transport, (head, body)) = (shared.clone(), request.into_parts());
+            async move {
+                transport.send(&head, body.collect_bytes().await.doing("building a request")?).await
+            }
         });
-        Ok(Self { client: kube::Client::new(service, "default") })
+        Ok(Self {
+            client: kube::Client::new(service, "default"),
+            transport,
+            kinds: Default::default(),
+        })
     }
 
     async fn send(
@@ -75,13 +89,22 @@ fn found<T>(answer: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
     }
 }
 
-/// The items of a JSON list that may be absent.
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// A server quotes a value that it rejects, which may be a pod's whole template, ahead of why.
+pub(crate) fn without_long_values(message: &str) -> String {
+    const QUOTE: &str = "Invalid value: ";
+    let shortened = |(index, part): (usize, &str)| {
+        let end = ["}: ", "\": ", "]: "].iter().filter_map(|end| part.rfind(end)).max();
+        match end.filter(|end| index > 0 && *end > 200) {
+            Some(end) => format!("…{}", &part[end + 1..]),
+            None => part.to_owned(),
+        }
+    };
+    let message = Vec::from_iter(message.split(QUOTE).enumerate().map(shortened)).join(QUOTE);
+    // At a blank, so that no half of a secret escapes being masked.
+    match message.char_indices().nth(4000) {
+        Some((end, _)) => format!("{} …", message[..end].rsplit_once(' ').unwrap_or_default().0),
+        None => message,
+    }
 }
 
 fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
@@ -114,7 +137,7 @@ impl Refusal {
         // The authoriser's wording, as opposed to an admission policy's: the server is starting.
         let roles_unread = status.code == 403 && status.message.contains("\" cannot ");
         let transient = matches!(status.code, 409 | 429 | 500..) || roles_unread;
-        let message: String = status.message.chars().take(2000).collect();
+        let message = without_long_values(&status.message);
         let message = format!("{doing}: {} (HTTP {})", printable(&message), status.code);
         match status.code {
             401 => Failure::unauthorized(message),
@@ -154,27 +177,57 @@ impl Kubernetes for Api {
         drain::drain(self, name, drain, report).await
     }
 
-    async fn apply(
-        &self,
-        manifest: &Secret,
-        namespace: Option<&str>,
-    ) -> Result<Vec<KubernetesObject>> {
-        apply::apply(self, manifest, namespace).await
+    async fn read(&self, object: &ObjectId) -> Result<Option<Object>> {
+        apply::read(self, object).await
     }
 
-    async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>> {
+    async fn apply(&self, objects: &[Object], manager: &str) -> Result<()> {
+        for object in objects {
+            apply::apply(self, object, manager).await?;
+        }
+        Ok(())
+    }
+
+    async fn preview(&self, object: &Object, manager: &str) -> Result<Preview> {
+        apply::preview(self, object, manager).await
+    }
+
+    async fn amend(&self, object: &ObjectId, patch: &Value) -> Result<()> {
+        apply::amend(self, object, patch).await
+    }
+
+    async fn pending_rollout(&self, object: &ObjectId) -> Result<Option<String>> {
         rollout::pending(self, object).await
     }
 
-    async fn delete(&self, object: &KubernetesObject) -> Result<bool> {
+    async fn delete(&self, object: &ObjectId) -> Result<bool> {
         apply::delete(self, object).await
     }
 
-    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
-        apply::missing(self, objects).await
+    async fn api_versions(&self) -> Result<Vec<String>> {
+        self.served_kinds().await
     }
 
     async fn sign(&self, request: &str, lifetime: Duration) -> Result<String> {
         signing::sign(self, request, lifetime).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_value_makes_way_for_the_reason() {
+        let template = format!(r#"{{"a":"b: c","image":"{}"}}"#, "x".repeat(5000));
+        let message = format!(
+            "Job \"a\" is invalid: [spec.template: Invalid value: {template}: field is immutable, \
+             spec.completions: Invalid value: \"2\": field is immutable]"
+        );
+        assert_eq!(
+            without_long_values(&message),
+            "Job \"a\" is invalid: [spec.template: Invalid value: …: field is immutable, \
+             spec.completions: Invalid value: \"2\": field is immutable]"
+        );
     }
 }

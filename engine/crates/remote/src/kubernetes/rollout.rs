@@ -1,13 +1,14 @@
-//! Whether a workload has rolled out.
+//! Whether a workload has rolled out, and which pod holds it up.
 
-use poolwright_model::wit::steps::KubernetesObject;
+use kube::core::params::ListParams;
+use poolwright_model::object::{ObjectId, name_of};
 use poolwright_model::{Failure, Result};
 use serde_json::Value;
 
-use super::apply::{collection, name_of};
-use super::{Api, condition, text};
+use super::kinds::collection;
+use super::{Api, condition, items, text};
 
-pub(super) async fn pending(api: &Api, object: &KubernetesObject) -> Result<Option<String>> {
+pub(super) async fn pending(api: &Api, object: &ObjectId) -> Result<Option<String>> {
     let plural = match (object.api_version.as_str(), object.kind.as_str()) {
         ("apps/v1", "Deployment") => "deployments",
         ("apps/v1", "DaemonSet") => "daemonsets",
@@ -17,22 +18,77 @@ pub(super) async fn pending(api: &Api, object: &KubernetesObject) -> Result<Opti
     };
     let name = name_of(object);
     let workload = api.get(&collection(object, plural), &object.name).await;
-    let reason = match workload.map_err(|refusal| refusal.during(format!("reading {name}")))? {
-        Some(job) if object.kind == "Job" => {
-            let failed = condition(&job, "Failed");
-            if failed["status"] == "True" {
-                return Err(Failure::cluster(format!(
-                    "{name} failed: {}",
-                    text(&failed["message"])
-                )));
-            }
-            (condition(&job, "Complete")["status"] != "True").then(|| "it has not ended".to_owned())
-        }
-        Some(workload) => lag(&object.kind, &workload),
+    let workload = workload.map_err(|refusal| refusal.during(format!("reading {name}")))?;
+    let Some(workload) = workload else {
         // A finished Job may delete itself.
-        None => (object.kind != "Job").then(|| "it does not exist".to_owned()),
+        return Ok((object.kind != "Job").then(|| format!("{name}: it does not exist")));
     };
-    Ok(reason.map(|reason| format!("{name}: {reason}")))
+    let failed = condition(&workload, "Failed");
+    let reason = match object.kind.as_str() {
+        "Job" if failed["status"] == "True" => {
+            let (why, cause) = (text(&failed["message"]), cause(api, object, &workload).await);
+            return Err(Failure::cluster(format!("{name} failed: {why}{cause}")));
+        }
+        "Job" if condition(&workload, "Complete")["status"] == "True" => None,
+        "Job" => Some("it has not ended".to_owned()),
+        kind => lag(kind, &workload),
+    };
+    let Some(reason) = reason else { return Ok(None) };
+    Ok(Some(format!("{name}: {reason}{}", cause(api, object, &workload).await)))
+}
+
+/// To follow a sentence. Empty if no pod says more.
+async fn cause(api: &Api, object: &ObjectId, workload: &Value) -> String {
+    let unmade = condition(workload, "ReplicaFailure");
+    if unmade["status"] == "True" {
+        return format!("; no pod can be made: {}", text(&unmade["message"]));
+    }
+    let labels = workload["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+    let selector = Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", text(value))));
+    if selector.is_empty() {
+        return String::new();
+    }
+    let pods = ObjectId { api_version: "v1".into(), kind: "Pod".into(), ..object.clone() };
+    let wanted = ListParams::default().labels(&selector.join(",")).limit(500);
+    let pods = api.send(collection(&pods, "pods").list(&wanted)).await.unwrap_or_default();
+    let troubles = items(&pods["items"]).filter_map(|pod| Some((trouble(pod)?, pod)));
+    troubles.min_by_key(|((rank, _), _)| *rank).map_or_else(String::new, |((_, why), pod)| {
+        format!("; the pod {} {why}", text(&pod["metadata"]["name"]))
+    })
+}
+
+/// What is wrong with it. The lower the rank, the more that says.
+fn trouble(pod: &Value) -> Option<(u8, String)> {
+    let (status, scheduled) = (&pod["status"], condition(pod, "PodScheduled"));
+    if scheduled["status"] == "False" {
+        return Some((1, format!("cannot be scheduled: {}", text(&scheduled["message"]))));
+    }
+    let containers =
+        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    let of_container = |container: &Value| {
+        let (name, waiting) = (text(&container["name"]), &container["state"]["waiting"]);
+        let ended =
+            [&container["state"], &container["lastState"]].map(|state| &state["terminated"]);
+        let ended = ended.into_iter().find(|end| end["exitCode"].as_i64().is_some_and(|n| n != 0));
+        let (reason, message) = (text(&waiting["reason"]), text(&waiting["message"]));
+        match (reason, ended) {
+            _ if container["ready"] == true => None,
+            ("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName", _) => {
+                Some((0, format!("cannot pull the image {}: {message}", text(&container["image"]))))
+            }
+            (_, Some(end)) => {
+                let (code, why) = (&end["exitCode"], text(&end["reason"]));
+                Some((0, format!("fails: its container {name} ended with status {code} ({why})")))
+            }
+            ("ContainerCreating" | "PodInitializing", _) => {
+                Some((3, format!("is still being set up on {}", text(&pod["spec"]["nodeName"]))))
+            }
+            ("", _) if container["state"]["terminated"].is_object() => None,
+            ("", _) => Some((2, format!("runs, but its container {name} is not ready"))),
+            _ => Some((0, format!("cannot start its container {name}: {reason}: {message}"))),
+        }
+    };
+    containers.filter_map(of_container).min_by_key(|(rank, _)| *rank)
 }
 
 fn lag(kind: &str, workload: &Value) -> Option<String> {
@@ -69,6 +125,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_says_what_holds_it_up() {
+        let said =
+            |container: Value| trouble(&json!({ "status": { "containerStatuses": [container] } }));
+        let waiting = |reason| json!({ "waiting": { "reason": reason, "message": "no" } });
+        let pulling = json!({ "name": "a", "image": "x:1", "state": waiting("ErrImagePull") });
+        assert_eq!(said(pulling).unwrap().1, "cannot pull the image x:1: no");
+        let last = json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } });
+        let crashing =
+            json!({ "name": "a", "state": waiting("CrashLoopBackOff"), "lastState": last });
+        assert_eq!(
+            said(crashing).unwrap().1,
+            "fails: its container a ended with status 137 (OOMKilled)"
+        );
+        assert_eq!(said(json!({ "name": "a", "ready": true, "lastState": last })), None);
+    }
 
     #[test]
     fn a_deployment_is_out_when_only_new_pods_are_left_and_available() {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, request};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use poolwright_model::failure::Doing;
@@ -30,6 +31,8 @@ const ANSWER: Duration = Duration::from_secs(40);
 const LARGEST_ANSWER: usize = 128 << 20;
 
 type Sender = SendRequest<Full<Bytes>>;
+/// Read whole, so that it can be asked for again, unless it is a watch and has no end.
+pub(super) type Answer = Response<Either<Full<Bytes>, Incoming>>;
 
 pub(super) struct Transport {
     dialer: Dialer,
@@ -63,17 +66,12 @@ impl Transport {
         Self { dialer, tls: Arc::new(tls).into(), servers, preferred: AtomicUsize::new(0) }
     }
 
-    pub(super) async fn send(
-        &self,
-        request: Request<kube::client::Body>,
-    ) -> Result<Response<Full<Bytes>>> {
-        let (head, body) = request.into_parts();
-        let body = body.collect_bytes().await.doing("building a request")?;
+    pub(super) async fn send(&self, head: &request::Parts, body: Bytes) -> Result<Answer> {
         let first = self.preferred.load(Ordering::Relaxed);
         let (mut failures, mut unwell) = (Vec::new(), None);
         for index in (first..self.servers.len()).chain(0..first) {
             let server = &self.servers[index];
-            match self.ask(server, &head, body.clone()).await {
+            match self.ask(server, head, body.clone()).await {
                 Ok(response) if may_be_starting(response.status()) => unwell = Some(response),
                 Ok(response) => {
                     self.preferred.store(index, Ordering::Relaxed);
@@ -88,18 +86,14 @@ impl Transport {
         unwell.ok_or_else(|| none_answered(failures))
     }
 
-    async fn ask(
-        &self,
-        server: &Server,
-        head: &request::Parts,
-        body: Bytes,
-    ) -> Result<Response<Full<Bytes>>> {
+    async fn ask(&self, server: &Server, head: &request::Parts, body: Bytes) -> Result<Answer> {
+        let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
         let address = authority(&server.host, server.port);
         let doing = format!("asking the Kubernetes API at {address}");
         let mut request = Request::from_parts(head.clone(), Full::new(body));
         *request.uri_mut() = format!("https://{address}{}", head.uri).parse().doing(&doing)?;
         let agent = http::HeaderValue::from_static("poolwright");
-        request.headers_mut().insert(http::header::USER_AGENT, agent);
+        request.headers_mut().entry(http::header::USER_AGENT).or_insert(agent);
 
         let mut sender = {
             let mut kept = server.sender.lock().await;
@@ -110,9 +104,12 @@ impl Transport {
         };
         let exchange = async {
             let (head, body) = sender.send_request(request).await.transient(&doing)?.into_parts();
+            if is_watch {
+                return Ok(Response::from_parts(head, Either::Right(body)));
+            }
             let body = Limited::new(body, LARGEST_ANSWER).collect().await;
             let body = body.map_err(|error| Failure::unreachable(format!("{doing}: {error}")))?;
-            Ok(Response::from_parts(head, Full::new(body.to_bytes())))
+            Ok(Response::from_parts(head, Either::Left(Full::new(body.to_bytes()))))
         };
         within(ANSWER, &doing, exchange).await?
     }

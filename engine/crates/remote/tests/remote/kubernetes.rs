@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use poolwright_model::FailureKind;
 use poolwright_model::fleet::{Drain, Fleet};
+use poolwright_model::object::Object;
 use poolwright_model::provider::Report;
 use serde_json::{Value, json};
 
@@ -138,7 +139,7 @@ fn core_kinds() -> (u16, Value) {
 }
 
 #[tokio::test]
-async fn a_manifest_is_read_whole_before_anything_is_applied_and_then_applied_in_order() {
+async fn objects_are_applied_in_order_and_where_the_server_keeps_their_kind() {
     let cluster = Cluster::new();
     let server = cluster.serve(|request| match request {
         "GET /api/v1" => core_kinds(),
@@ -153,14 +154,7 @@ items:
 ---
 { apiVersion: v1, kind: Node, metadata: { name: c, namespace: stray } }
 ";
-    let nameless = secret(&format!("{manifest}---\n{{ apiVersion: v1, kind: Secret }}"));
-    let failure = client.apply(&nameless, None).await.unwrap_err();
-    assert_eq!(failure.message, "reading the manifest: document 3 has no `metadata.name`");
-    assert!(cluster.asked().is_empty());
-
-    let applied = client.apply(&secret(manifest), Some("given")).await.unwrap();
-    let namespaces: Vec<_> = applied.iter().map(|object| object.namespace.as_deref()).collect();
-    assert_eq!(namespaces, [Some("given"), Some("own"), None]);
+    client.apply(&Object::all_in(manifest.as_bytes(), Some("given")).unwrap(), "m").await.unwrap();
     assert_eq!(
         cluster.asked(),
         [
@@ -180,8 +174,8 @@ async fn a_rejected_secret_is_not_quoted() {
         _ => refusal(422, "Invalid value: \"hunter2\""),
     });
     let client = cluster.client(&[server.await]).await;
-    let manifest = secret("{ apiVersion: v1, kind: Secret, metadata: { name: a } }");
-    let failure = client.apply(&manifest, None).await.unwrap_err();
+    let objects = Object::all_in(b"{ apiVersion: v1, kind: Secret, metadata: { name: a } }", None);
+    let failure = client.apply(&objects.unwrap(), "m").await.unwrap_err();
     assert!(failure.message.starts_with("applying Secret default/a"), "{failure}");
     assert!(!format!("{failure:?}").contains("hunter2"));
 }

@@ -3,12 +3,13 @@
 mod holdings;
 mod queue;
 mod runs;
+mod sealed;
 mod tenants;
 
 use jiff::Timestamp;
 use poolwright_model::Result;
-use poolwright_runner::Store;
 use poolwright_runner::database::{Database, Tables, Transaction};
+use poolwright_runner::{Sealer, Store};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, query, query_as};
 
@@ -23,6 +24,8 @@ const LONGEST_DETAIL: usize = 4000;
 #[derive(Clone)]
 pub struct Records {
     database: Database,
+    /// None for the operator's commands, which need no key and read no run.
+    sealer: Option<Sealer>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -72,7 +75,7 @@ impl Records {
         let database = store.database().clone();
         let definition = if database.is_postgres() { POSTGRES } else { SQLITE };
         database.prepare(&Tables { name: "server's database", version: 1, definition }).await?;
-        Ok(Self { database })
+        Ok(Self { database, sealer: None })
     }
 
     /// A transaction that waits for every other one of the tenant's.

@@ -124,7 +124,7 @@ impl Claim {
 
     pub async fn work(&self) -> Answer<Work> {
         let work = query_scalar::<_, String>("SELECT work FROM jobs WHERE id = $1").bind(&self.id);
-        Ok(serde_json::from_str(&work.fetch_one(self.records.database.pool()).await?)?)
+        self.records.unseal(&self.id, &work.fetch_one(self.records.database.pool()).await?)
     }
 
     /// Renews the lease and stores `events`, which follow `earlier` ones of this claim's. Storing
@@ -147,12 +147,12 @@ impl Claim {
     pub async fn save(&self, work: &Work, review: Option<&Review>) -> Answer<()> {
         let (mut transaction, _) = self.fenced().await?;
         let save = query("UPDATE jobs SET work = $2 WHERE id = $1").bind(&self.id);
-        save.bind(to_string(work)?).execute(&mut *transaction).await?;
+        save.bind(self.records.seal(&self.id, work)?).execute(&mut *transaction).await?;
         if let Some(review) = review {
             let save =
                 query("UPDATE jobs SET cluster = $2, review = $3 WHERE id = $1").bind(&self.id);
             save.bind(&review.summary.cluster)
-                .bind(to_string(review)?)
+                .bind(self.records.seal(&self.id, review)?)
                 .execute(&mut *transaction)
                 .await?;
         }

@@ -28,20 +28,21 @@ impl Phase {
     }
 }
 
-fn from_row((id, phase, cluster, failures, review): Row) -> Answer<Run> {
-    let (failures, plan) = (from_str(&failures)?, from_str(&review)?);
-    Ok(Run { id, phase: Phase::named(phase)?, cluster, plan, failures })
-}
-
-async fn run(on: &mut AnyConnection, tenant: &str, id: &str) -> Answer<Run> {
-    let row = query_as(
-        "SELECT id, phase, cluster, failures, review FROM jobs WHERE tenant = $1 AND id = $2",
-    );
-    let row = row.bind(tenant).bind(id).fetch_optional(on).await?;
-    from_row(row.ok_or_else(|| Error::unknown("run"))?)
-}
-
 impl Records {
+    fn run_in(&self, (id, phase, cluster, failures, review): Row) -> Answer<Run> {
+        // A plan under a key that is lost hides only itself.
+        let (failures, plan) = (from_str(&failures)?, self.unseal(&id, &review).unwrap_or(None));
+        Ok(Run { id, phase: Phase::named(phase)?, cluster, plan, failures })
+    }
+
+    async fn run_on(&self, on: &mut AnyConnection, tenant: &str, id: &str) -> Answer<Run> {
+        let row = query_as(
+            "SELECT id, phase, cluster, failures, review FROM jobs WHERE tenant = $1 AND id = $2",
+        );
+        let row = row.bind(tenant).bind(id).fetch_optional(on).await?;
+        self.run_in(row.ok_or_else(|| Error::unknown("run"))?)
+    }
+
     pub(crate) async fn submit(&self, actor: &Actor, submission: Submission) -> Answer<Run> {
         let (tenant, id) = (&actor.tenant, Uuid::new_v4().to_string());
         let mut transaction = self.for_tenant(tenant).await?;
@@ -67,7 +68,7 @@ impl Records {
             .bind(tenant)
             .bind(&actor.id)
             .bind(now)
-            .bind(serde_json::to_string(&Work::Plan(Box::new(submission)))?)
+            .bind(self.seal(&id, &Work::Plan(Box::new(submission)))?)
             .execute(&mut *transaction)
             .await?;
         actor.commit(transaction, "submit", &id).await?;
@@ -81,14 +82,19 @@ impl Records {
     }
 
     pub(crate) async fn run(&self, tenant: &str, id: &str) -> Answer<Run> {
-        run(&mut *self.database.pool().acquire().await?, tenant, id).await
+        self.run_on(&mut *self.database.pool().acquire().await?, tenant, id).await
     }
 
     pub(crate) async fn runs(&self, tenant: &str) -> Answer<Vec<Run>> {
         let rows = query_as(
             "SELECT id, phase, cluster, failures, 'null' FROM jobs WHERE tenant = $1 ORDER BY created DESC",
         );
-        rows.bind(tenant).fetch_all(self.database.pool()).await?.into_iter().map(from_row).collect()
+        rows.bind(tenant)
+            .fetch_all(self.database.pool())
+            .await?
+            .into_iter()
+            .map(|row| self.run_in(row))
+            .collect()
     }
 
     pub(crate) async fn approve(
@@ -98,7 +104,7 @@ impl Records {
         approval: &Approval,
     ) -> Answer<Run> {
         let mut transaction = self.for_tenant(&actor.tenant).await?;
-        let run = run(&mut transaction, &actor.tenant, id).await?;
+        let run = self.run_on(&mut transaction, &actor.tenant, id).await?;
         let Some(plan) = run.plan.as_ref().filter(|_| run.phase == Phase::Planned) else {
             return Err(Error::conflict(format!(
                 "the run is {}, not waiting for approval",
@@ -135,7 +141,7 @@ impl Records {
         let tenant = &caller.actor.tenant;
         let mut transaction = self.for_tenant(tenant).await?;
         if matches!(
-            run(&mut transaction, tenant, id).await?.phase,
+            self.run_on(&mut transaction, tenant, id).await?.phase,
             Phase::Approved | Phase::Applying
         ) {
             caller.require(Role::Apply)?;
@@ -148,7 +154,7 @@ impl Records {
         .bind(id)
         .execute(&mut *transaction)
         .await?;
-        let run = run(&mut transaction, tenant, id).await?;
+        let run = self.run_on(&mut transaction, tenant, id).await?;
         caller.actor.commit(transaction, "cancel", id).await?;
         Ok(run)
     }

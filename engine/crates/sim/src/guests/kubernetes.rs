@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus};
+use poolwright_model::fleet::{Drain, Kubernetes, NodeStatus, Preview};
+use poolwright_model::object::{Object, ObjectId};
 use poolwright_model::provider::Report;
 use poolwright_model::state::NodeMetadata;
-use poolwright_model::stored::Stored;
-use poolwright_model::wit::steps::KubernetesObject;
-use poolwright_model::{Failure, Result, Secret};
-use secrecy::ExposeSecret;
+use poolwright_model::{Failure, Result};
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::certificates::now;
 use super::placeholders::{self, Credentials};
-use super::{Node, Violation};
+use super::{Node, Violation, patch};
 use crate::world::{Shared, World};
 
 pub(super) struct Api {
@@ -28,11 +26,11 @@ pub(super) struct Api {
 }
 
 impl Api {
-    fn cluster(&self) -> Uuid {
+    pub(super) fn cluster(&self) -> Uuid {
         self.credentials.cluster
     }
 
-    fn call<T>(&self, call: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
+    pub(super) fn call<T>(&self, call: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
         self.shared.durably(|world| {
             let is_silent = |host| world.faults.silent_addresses.contains(host);
             if let Some(host) = self.hosts.first().filter(|_| self.hosts.iter().all(is_silent)) {
@@ -47,11 +45,6 @@ impl Api {
 
     fn node_in<'a>(&self, world: &'a mut World, name: &str) -> Option<&'a mut Node> {
         world.nodes.get_mut(&(self.cluster(), name.to_owned()))
-    }
-
-    fn key(&self, object: &KubernetesObject) -> (Uuid, String) {
-        let namespace = object.namespace.as_deref().unwrap_or_default();
-        (self.cluster(), format!("{}/{namespace}/{}", object.kind, object.name))
     }
 
     fn delete_node(&self, world: &mut World, name: &str) -> Result<()> {
@@ -158,39 +151,41 @@ impl Kubernetes for Api {
         })
     }
 
-    async fn apply(
-        &self,
-        manifest: &Secret,
-        namespace: Option<&str>,
-    ) -> Result<Vec<KubernetesObject>> {
-        // The parser's own message quotes the manifest, which may hold a secret.
-        let documents: Vec<Value> = serde_saphyr::from_slice_multiple(manifest.expose_secret())
-            .map_err(|_| Failure::invalid("the manifest is not valid YAML"))?;
-        let documents = documents.iter().filter(|document| !document.is_null());
-        let objects = documents
-            .flat_map(|d| d["items"].as_array().map_or(std::slice::from_ref(d), Vec::as_slice))
-            .map(|document| identify(document, namespace))
-            .collect::<Option<Vec<_>>>()
-            .ok_or_else(|| Failure::invalid("an object lacks apiVersion, kind or metadata.name"))?;
+    async fn read(&self, object: &ObjectId) -> Result<Option<Object>> {
+        self.call(|world| Ok(world.object(self.cluster(), object)))
+    }
+
+    async fn apply(&self, objects: &[Object], manager: &str) -> Result<()> {
         self.call(|world| {
-            objects
-                .iter()
-                .for_each(|object| world.objects.insert(self.key(object), object.store()));
-            Ok(objects)
+            objects.iter().try_for_each(|it| world.apply(self.cluster(), it, manager))
         })
     }
 
-    async fn pending_rollout(&self, object: &KubernetesObject) -> Result<Option<String>> {
+    async fn preview(&self, object: &Object, manager: &str) -> Result<Preview> {
+        self.call(|world| {
+            let applied = world.applied(self.cluster(), object, manager);
+            Ok(applied.map_or_else(|failure| Preview::Immutable(failure.message), Preview::Becomes))
+        })
+    }
+
+    async fn amend(&self, object: &ObjectId, change: &Value) -> Result<()> {
+        self.call(|world| {
+            if let Some(mut live) = world.object(self.cluster(), object) {
+                patch(&mut live.body, change);
+                world.store(self.cluster(), object, live.body);
+            }
+            Ok(())
+        })
+    }
+
+    async fn api_versions(&self) -> Result<Vec<String>> {
+        self.call(|_| Ok(Vec::new()))
+    }
+
+    async fn pending_rollout(&self, object: &ObjectId) -> Result<Option<String>> {
         self.call(|world| {
             let is_stuck = world.faults.stuck_rollouts.contains(&object.name);
             Ok(is_stuck.then(|| "0 of 1 replicas are available".to_owned()))
-        })
-    }
-
-    async fn missing(&self, objects: &[KubernetesObject]) -> Result<Vec<KubernetesObject>> {
-        self.call(|world| {
-            let missing = objects.iter().filter(|o| !world.objects.contains_key(&self.key(o)));
-            Ok(missing.cloned().collect())
         })
     }
 
@@ -199,12 +194,12 @@ impl Kubernetes for Api {
         self.call(|_| placeholders::certificate(request, Some(expiry)))
     }
 
-    async fn delete(&self, object: &KubernetesObject) -> Result<bool> {
+    async fn delete(&self, object: &ObjectId) -> Result<bool> {
         self.call(|world| {
             if object.kind == "Node" {
                 self.delete_node(world, &object.name)?;
             }
-            world.objects.remove(&self.key(object));
+            world.remove_object(self.cluster(), object);
             Ok(true)
         })
     }
@@ -226,18 +221,4 @@ fn status_of(world: &World, node: &Node) -> NodeStatus {
         ),
         boot_id: Uuid::from_u64_pair(node.serial, boots.into()).to_string(),
     }
-}
-
-fn identify(document: &Value, namespace: Option<&str>) -> Option<KubernetesObject> {
-    let kind = document["kind"].as_str()?;
-    let global = kind.starts_with("Cluster")
-        || kind.ends_with("Class")
-        || matches!(kind, "Namespace" | "Node" | "CustomResourceDefinition" | "PersistentVolume");
-    let namespace = document["metadata"]["namespace"].as_str().or(namespace).unwrap_or("default");
-    Some(KubernetesObject {
-        api_version: document["apiVersion"].as_str()?.to_owned(),
-        kind: kind.to_owned(),
-        namespace: (!global).then(|| namespace.to_owned()),
-        name: document["metadata"]["name"].as_str()?.to_owned(),
-    })
 }

@@ -8,7 +8,9 @@ mod flags;
 mod fleet;
 mod harm;
 mod kubernetes;
+mod objects;
 mod placeholders;
+mod releases;
 mod restore;
 mod snapshot;
 mod talos;
@@ -26,6 +28,7 @@ pub(crate) use cluster::ClusterModel;
 pub use cluster::{Node, Violation};
 pub(crate) use fleet::Guests;
 pub use harm::Limits;
+pub(crate) use objects::{StoredObject, patch};
 
 use crate::Vm;
 use crate::world::{HISTORY, Shared, World};

@@ -2,7 +2,6 @@
 
 use poolwright_model::failure::Doing;
 use poolwright_model::snapshot::{SnapshotSink, SnapshotSource};
-use poolwright_model::stored::KubernetesObject;
 use poolwright_model::{Failure, Result};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -21,7 +20,7 @@ pub(crate) struct Snapshot {
     /// The world's serial when it was taken.
     pub taken: u64,
     pub nodes: Vec<Node>,
-    pub objects: Vec<(String, KubernetesObject)>,
+    pub objects: Vec<(String, super::StoredObject)>,
     /// The least that it weighs, in bytes.
     size: u64,
 }
