@@ -3,7 +3,7 @@
 #
 #   engine run examples/kubeadm-proxmox/cluster.yaml --simulate
 #
-# The pod network is flannel. docs/addons.md shows how to bring Calico, MetalLB and Argo CD.
+# The pod network is flannel. examples/addons-proxmox has Cilium, MetalLB and a CSI driver.
 name: k8s
 
 flavour:

@@ -92,8 +92,23 @@ addons:
     sha256: a404e8bf5d7ce0a4389b0ac4c6c1941168ca631fee7553507dd5eb53156534c0
     wait: false
   - name: cilium
-    file: ./cilium.yaml
+    namespace: kube-system
+    chart: { repo: "https://helm.cilium.io", name: cilium, version: 1.18.2 }
     timeout: 15m
+    values:
+      ipam: { mode: kubernetes }
+      bgpControlPlane: { enabled: true }
+      # KubePrism: without kube-proxy, the API's Service address leads nowhere yet.
+      kubeProxyReplacement: true
+      k8sServiceHost: localhost
+      k8sServicePort: 7445
+      # Talos mounts cgroups itself, and lets no workload load kernel modules.
+      cgroup: { autoMount: { enabled: false }, hostRoot: /sys/fs/cgroup }
+      securityContext:
+        capabilities:
+          cleanCiliumState: [NET_ADMIN, SYS_ADMIN, SYS_RESOURCE]
+          ciliumAgent: [CHOWN, DAC_OVERRIDE, FOWNER, IPC_LOCK, KILL, NET_ADMIN, NET_RAW, SETGID, SETUID, SYS_ADMIN, SYS_RESOURCE]
+  - { name: bgp, file: ./bgp.yaml }
   - name: metrics-server
     url: https://github.com/kubernetes-sigs/metrics-server/releases/download/v0.8.0/components.yaml
     sha256: "0000000000000000000000000000000000000000000000000000000000000000"

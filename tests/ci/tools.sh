@@ -37,6 +37,13 @@ from_pypi() { installed_by pip_install "$@"; }
 from_conda() { installed_by conda_install "$@"; }
 from_npm() { installed_by npm_install "$@"; }
 
+with_helm() {
+    from_conda kubernetes-helm=3.17.3
+    export POOLWRIGHT_OLDEST_HELM=$prefix/bin/helm
+    from_conda kubernetes-helm=4.2.0
+    export POOLWRIGHT_HELM=$prefix/bin/helm
+}
+
 with_go() { command -v go >/dev/null || from_conda go; }
 
 # A lab test ends its own lab, unless it is killed.

@@ -141,37 +141,6 @@ fn users_files_and_commands_run_before_or_after_joining_and_again_when_edited() 
 }
 
 #[test]
-fn addons_are_applied_in_order_changed_and_removed() {
-    let map = |name| {
-        format!(
-            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: default}}}}"
-        )
-    };
-    let addons = format!(
-        "addons:\n- {{ name: z, manifest: '{}' }}\n- {{ name: a, file: a.yaml }}\n",
-        map("one")
-    );
-    let demo = Demo::new(&[("v1.33.4", "v1.33.4, settings: { cni: none }")]);
-    demo.append(&addons);
-    demo.write("a.yaml", map("two"));
-    demo.converge("").assert_order(&[
-        "addon/z apply: done",
-        "addon/a apply",
-        "demo-workers-1 wait for Ready",
-    ]);
-    let names = || demo.site().objects().into_iter().map(|object| object.name).collect::<Vec<_>>();
-
-    demo.write("a.yaml", map("three"));
-    assert_eq!(demo.planned(), ["update addon/a"]);
-    demo.converge("");
-    assert_eq!(names(), ["one", "three"]);
-    demo.set("- { name: a, file: a.yaml }\n", "");
-    assert_eq!(demo.planned(), ["delete addon/a"]);
-    demo.converge("");
-    assert_eq!(names(), ["one"]);
-}
-
-#[test]
 fn a_deleted_machine_is_rebuilt_a_stopped_one_started_and_an_unseen_one_left_alone() {
     let demo = Demo::built(&[("size: 2,", "size: 3,")]);
     let [first, second] = ["demo-workers-1", "demo-workers-2"].map(|name| demo.vmid(name));

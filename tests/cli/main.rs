@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod addons;
 mod backup;
 mod certificates;
 mod changes;
@@ -14,6 +15,7 @@ mod evacuate;
 mod failed_runs;
 mod first_run;
 mod flavours;
+mod helm;
 mod host_keys;
 mod init;
 mod intent;

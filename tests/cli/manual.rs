@@ -174,10 +174,17 @@ fn the_readmes_cluster_file_and_the_proxmox_examples_run_in_a_simulation() {
     demo.write("cluster.yaml", blocks(&readme, "yaml").next().unwrap());
     demo.converge("");
 
-    for example in
-        ["gpu-proxmox", "k3s-proxmox", "kubeadm-proxmox", "talos-proxmox-iso", "talos-proxmox-disk"]
-    {
-        let demo = Demo(Project::new());
+    for example in [
+        "addons-proxmox",
+        "gpu-proxmox",
+        "k3s-proxmox",
+        "kubeadm-proxmox",
+        "talos-proxmox-iso",
+        "talos-proxmox-disk",
+    ] {
+        let mut demo = Demo(Project::new());
+        demo.0.env("CCM_TOKEN", "one token");
+        demo.0.env("CSI_TOKEN", "another");
         for file in files_in(&format!("examples/{example}")) {
             std::fs::copy(&file, demo.path("").join(file.file_name().unwrap())).unwrap();
         }
@@ -185,6 +192,8 @@ fn the_readmes_cluster_file_and_the_proxmox_examples_run_in_a_simulation() {
         demo.sim("destroy --yes").success();
         assert_eq!((demo.vm_names().len(), demo.site().volumes().len()), (0, 0), "{example}");
     }
+    let file = repository("examples/addons-openstack/cluster.yaml");
+    demo.engine(&format!("validate '{}'", file.display())).success();
 }
 
 #[test]

@@ -208,6 +208,20 @@ fn talos_needs_nothing_and_its_add_on_can_still_be_removed() {
 }
 
 #[test]
+fn a_manifest_that_it_stored_in_clear_is_erased_from_every_page() {
+    let demo = released("kubeadm");
+    let copies = || {
+        let state = crate::secrets::bytes_under(&demo.path(".poolwright"));
+        String::from_utf8_lossy(&state).matches("data: { a: b }").count()
+    };
+    assert!(copies() >= 2);
+    // Any command that may write does it, even one that is then refused.
+    demo.sim("reboot nobody --yes").refused(&["nobody"]);
+    assert_eq!(copies(), 0);
+    assert!(!demo.planned().iter().any(|change| change.contains("addon")));
+}
+
+#[test]
 fn its_saved_plan_opens_and_names_the_plugin_that_has_changed_since() {
     let demo = released("talos");
     demo.write("saved.json", stored("talos/saved.json"));

@@ -13,7 +13,7 @@ use crate::demo::Demo;
 const PLANTED: &str = "planted-7f3a9c1e5b";
 const OWN_FILE: (&str, &str) = ("size: 2,", "size: 2, files: [{ path: /etc/key, secret: key }],");
 
-fn bytes_under(folder: &Path) -> Vec<u8> {
+pub fn bytes_under(folder: &Path) -> Vec<u8> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries
         .flat_map(

@@ -2,6 +2,7 @@
 //! Clusters are slow to build, so each test takes one through several stages.
 #![allow(clippy::unwrap_used)]
 
+mod addons;
 mod bare;
 mod certificates;
 mod cluster;

@@ -179,6 +179,11 @@ impl Drop for Site {
 }
 
 impl Running {
+    /// Its exit status, once it has ended.
+    pub fn ended(&mut self) -> Option<i32> {
+        self.process.try_wait().unwrap().and_then(|status| status.code())
+    }
+
     fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.start..]).into_owned()
     }

@@ -43,12 +43,14 @@ pub fn fewest(line: &'static str) -> Watch<usize> {
     })
 }
 
-/// The command lines of everything on a lab machine, pods included.
+/// The command lines of everything on a lab machine, pods included, and of the engine's `helm`.
 fn processes() -> Vec<String> {
     let folders = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
     folders
         .filter(|f| {
             fs::read_to_string(f.join("cgroup")).is_ok_and(|groups| groups.contains("kube-lab-"))
+                || fs::read_link(f.join("cwd"))
+                    .is_ok_and(|it| it.to_string_lossy().contains("poolwright-helm-"))
         })
         .filter_map(|folder| fs::read(folder.join("cmdline")).ok())
         .map(|line| String::from_utf8_lossy(&line).replace('\0', " "))

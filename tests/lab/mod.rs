@@ -76,6 +76,11 @@ impl Lab {
         fs::write(file, format!("{kind:?}\n").to_lowercase()).unwrap();
     }
 
+    /// Starts the registry and the mirrors, which else start with the first bare machine.
+    pub fn start_services(&self) {
+        succeed(&mut self.command("services"));
+    }
+
     /// What machines have asked of the lab's services, as lines `HOST STATUS PATH`.
     pub fn requests(&self) -> String {
         fs::read_to_string(self.folder.join("requests.log")).unwrap()

@@ -57,6 +57,13 @@ fn each_way_out_of_a_grant_is_refused_before_any_change_and_audited(platform: Pl
             add("secrets: { s: { env: POOLWRIGHT_DATABASE } }"),
             "the variable `POOLWRIGHT_DATABASE` is not granted",
         ),
+        (
+            add(
+                "addons: [{ name: a, chart: { repo: 'http://127.0.0.1:1', name: b, version: 1.0.0 } }]",
+            ),
+            "the chart `http://127.0.0.1:1/b` is not granted",
+        ),
+        (add("addons: [{ name: a, chart: { path: /etc } }]"), "`/etc` is not a granted local file"),
         (add(&format!("layout: {{ use: 'sha256:{theirs}' }}")), "has not been uploaded"),
         (edit("v1.34.3", "v1.33.4") + "guards: []", "a guard denies this plan"),
     ] {

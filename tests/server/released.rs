@@ -15,7 +15,15 @@ fn its_tables_open_and_a_newer_record_in_them_blocks_only_its_own_cluster() {
     for name in ["site", "state.db"] {
         platform.project.write(&format!("database/simulation/{name}"), stored(name));
     }
+    let documents = |platform: &Platform| {
+        let files = ["state.db", "state.db-wal"].map(|name| format!("database/simulation/{name}"));
+        let bytes =
+            files.map(|name| std::fs::read(platform.project.path(&name)).unwrap_or_default());
+        String::from_utf8_lossy(&bytes.concat()).matches(r#"{"Apply":"#).count()
+    };
+    assert_ne!(documents(&platform), 0);
     let server = platform.serve("--simulate");
+    assert_eq!(documents(&platform), 0, "a run's document is still in clear");
     let red = platform.user(&server, "red --simulate", "apply");
     assert_eq!(red.get("/v1/clusters/demo")["machines"].as_array().unwrap().len(), 3);
     let runs = red.get("/v1/runs");

@@ -84,6 +84,8 @@ END
     wait -n
 }
 
+cmd_services() { services_up; }
+
 services_answer() {
     in_switch curl -fs --noproxy '*' --max-time 2 --cacert "$DIR/served/tls/public-ca.crt" \
         --resolve "ghcr.io:443:$NET.1" https://ghcr.io/v2/

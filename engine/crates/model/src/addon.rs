@@ -144,6 +144,11 @@ impl AddonRecord {
     pub fn was_installed(&self) -> bool {
         self.installed || self.hash.is_some()
     }
+
+    /// From here on, a kill leaves it unfinished.
+    pub fn begin(&mut self) {
+        (self.installed, self.hash) = (self.was_installed(), None);
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

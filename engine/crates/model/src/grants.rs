@@ -30,7 +30,8 @@ pub struct Grants {
 
     /// Prefixes of the URLs that the engine may fetch.
     pub urls: Option<Vec<String>>,
-    /// Helm charts, as `REPO/NAME`, or the repositories and registries that hold them.
+    /// Helm charts, as `REPO/NAME`, or the repositories and registries that hold them. If it
+    /// is left out, `urls` decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charts: Option<Vec<String>>,
     /// Files and folders that a plan program's document may name.
@@ -76,7 +77,10 @@ impl Grants {
             let rest = chart.strip_prefix(grant.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        self.charts.as_ref().is_none_or(|grants| grants.iter().any(covers))
+        match &self.charts {
+            Some(grants) => grants.iter().any(covers),
+            None => self.allows_url(&chart.replacen("oci://", "https://", 1)),
+        }
     }
 
     /// A prefix matches whole path segments of the normalised URL, so `https://a.example` does not

@@ -116,7 +116,9 @@ impl Object {
 
     /// The events at which Helm would create it, such as `pre-delete`. None for most objects.
     pub fn hooks(&self) -> impl Iterator<Item = &str> {
-        self.annotation(HOOK).split(',').map(str::trim).filter(|event| !event.is_empty())
+        // Helm 2's `crd-install` only put a definition first.
+        let is_event = |event: &&str| !matches!(*event, "" | "crd-install");
+        self.annotation(HOOK).split(',').map(str::trim).filter(is_event)
     }
 
     pub fn is_hook(&self) -> bool {

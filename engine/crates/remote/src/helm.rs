@@ -98,10 +98,19 @@ impl Program {
         flags: &[&str],
         gateway: Option<&Gateway>,
     ) -> Result<Rendering> {
-        let mut words = [&["template", "--include-crds", "--skip-tests"], flags].concat();
+        let mut words = [&["template", "--skip-tests"], flags].concat();
         words.extend(is_upgrade.then_some("--is-upgrade"));
-        let output = self.run(&words, Some(release), gateway, RENDERING).await?;
-        rendering(&output, &release.name.namespace).map_err(|f| f.during("what the chart renders"))
+        let render = async |words: &[&str]| {
+            let output = self.run(words, Some(release), gateway, RENDERING).await?;
+            let objects = Object::all_in(output.as_bytes(), Some(&release.name.namespace));
+            objects.map_err(|failure| failure.during("what the chart renders"))
+        };
+        // The `crds` folder comes first, and nothing in the output says where it ends.
+        let with_definitions = [&words[..], &["--include-crds"]].concat();
+        let (objects, mut definitions) =
+            tokio::try_join!(render(&words), render(&with_definitions))?;
+        definitions.truncate(definitions.len().saturating_sub(objects.len()));
+        Ok(Rendering { objects, definitions })
     }
 
     pub(crate) async fn upgrade(
@@ -218,41 +227,5 @@ fn write_chart(content: &PackageContent, home: &Path) -> io::Result<&'static str
             }
             Ok("./chart")
         }
-    }
-}
-
-/// Helm's own output, cut where it joined it.
-pub(crate) fn documents(manifest: &str) -> impl Iterator<Item = &str> {
-    manifest.trim_start_matches("---\n").split("\n---\n")
-}
-
-fn rendering(output: &str, namespace: &str) -> Result<Rendering> {
-    let (mut rendering, mut is_definition) = (Rendering::default(), false);
-    for document in documents(output) {
-        // Only the first document of a file in `crds` says where it is from.
-        if let Some(rest) = document.trim_start().strip_prefix("# Source: ") {
-            is_definition = !rest.lines().next().unwrap_or_default().contains("/templates/");
-        }
-        let into = if is_definition { &mut rendering.definitions } else { &mut rendering.objects };
-        into.extend(Object::all_in(document.as_bytes(), Some(namespace))?);
-    }
-    Ok(rendering)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_crds_folder_is_told_from_the_templates() {
-        let object = |name| format!("{{ apiVersion: v1, kind: K, metadata: {{ name: {name} }} }}");
-        let [a, b, c, d] = ["a", "b", "c", "d"].map(object);
-        let output = format!(
-            "---\n# Source: x/crds/two.yaml\n{a}\n---\n{b}\n\n---\n\
-             # Source: x/charts/crds/templates/crds/c.yaml\n{c}\n---\n\
-             # Source: x/charts/y/crds/d.yaml\n---\n{d}\n"
-        );
-        let Rendering { objects, definitions } = rendering(&output, "n").unwrap();
-        assert_eq!(format!("{definitions:?} {objects:?}"), "[K n/a, K n/b, K n/d] [K n/c]");
     }
 }

@@ -10,7 +10,7 @@ use poolwright_model::intent::{Begun, Goal, Intent};
 use poolwright_model::plan::{Change, Plan, Summary, Verb};
 use poolwright_model::state::State;
 use poolwright_model::text::sha256;
-use poolwright_model::yaml::{items, merge, text};
+use poolwright_model::yaml::{items, merge};
 use poolwright_model::{Failure, FailureKind, Result};
 use poolwright_planner::Allocation;
 use poolwright_state::Store;
@@ -79,13 +79,12 @@ impl SavedPlan {
     }
 
     /// For a file that others will read. Add-ons that are written into the document may hold
-    /// secrets, and then only the state's key opens them.
+    /// secrets, so only the state's key opens them.
     pub async fn sealed(mut self, store: &Store) -> Result<Self> {
-        let may_hold_secret = |addon: &Value| {
-            addon["values"].is_object() || text(&addon["manifest"]).contains("Secret")
-        };
+        let is_inline =
+            |addon: &Value| addon["values"].is_object() || addon["manifest"].is_string();
         if let Some(origin) = &mut self.origin
-            && items(&origin.document["addons"]).any(may_hold_secret)
+            && items(&origin.document["addons"]).any(is_inline)
         {
             let plain = origin.document["addons"].to_string().into_bytes();
             origin.sealed_addons = Some(BASE64_STANDARD.encode(store.seal_for_file(plain).await?));

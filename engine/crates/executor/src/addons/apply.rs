@@ -8,6 +8,7 @@ use poolwright_model::helm;
 use poolwright_model::object::{DEFINITION, Object, ObjectId, ObjectSet};
 use poolwright_model::{Failure, Result};
 
+use super::fields::{Theirs, ignored};
 use super::ownership::manager_of;
 use super::{Prepared, has_failed, is_hook_of};
 use crate::node::API_DEADLINE;
@@ -68,8 +69,7 @@ impl Task<'_> {
     ) -> Result<()> {
         let objects = Vec::from_iter(objects.cloned());
         self.edit_addon(&addon.name, |record| {
-            record.installed = record.was_installed();
-            record.hash = None;
+            record.begin();
             record.objects.retain({
                 let new = ObjectSet::from_iter(&objects);
                 move |id| !new.contains(id)
@@ -164,14 +164,15 @@ impl Task<'_> {
         if !drifted.is_empty() {
             self.make_namespace(addon).await?;
         }
-        match release {
-            None => self.put_all(addon, &drifted).await?,
-            Some(release) => {
-                let claimed = &Vec::from_iter(drifted.iter().map(|it| it.with(release.claim())));
-                self.ask("the API", limit(addon), |api| async move {
-                    api.apply(claimed, helm::MANAGER).await
-                })
-                .await?;
+        for object in &drifted {
+            let mut object = Object::clone(object);
+            if let Some(live) = self.read_object(&object.id).await? {
+                let theirs = Theirs::new(&object, &live, &ignored(&addon.ignore_drift, &object));
+                theirs.keep(&mut object.body, &live.body, "");
+            }
+            match &release {
+                None => self.put_all(addon, &[&object]).await?,
+                Some(release) => self.put_as_helm(release, &object).await?,
             }
         }
         Ok(drifted)

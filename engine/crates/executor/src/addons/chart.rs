@@ -5,11 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use poolwright_model::addon::ReleaseRecord;
 use poolwright_model::helm::{self, Release, ReleaseName, ReleaseState, ReleaseStatus};
-use poolwright_model::object::{CREATED_MARK, Object, ObjectSet, annotating, may_hold_data};
+use poolwright_model::object::{
+    CREATED_MARK, Object, ObjectId, ObjectSet, annotating, may_hold_data,
+};
 use poolwright_model::yaml::merge;
 use poolwright_model::{Failure, Result};
 
 use super::apply::limit;
+use super::ownership::as_applied_by_helm;
 use super::{Prepared, runs_at};
 use crate::node::API_DEADLINE;
 use crate::task::Task;
@@ -43,7 +46,7 @@ impl Task<'_> {
                 self.make_way_for_job(addon, object, is_its, |_| false).await?;
             }
         }
-        self.spare_dropped(&addon.name, earlier.as_ref()).await?;
+        let spared = self.spare(prepared, earlier.as_ref()).await?;
 
         let api = self.kubernetes().await?;
         if let Err(failure) = api.install(release, &prepared.objects).await {
@@ -55,6 +58,14 @@ impl Task<'_> {
         let ReleaseStatus { revision, mut objects, .. } =
             self.release_status(&release.name).await?.ok_or_else(gone)?;
         objects.retain(|object| !object.is_hook());
+        for id in spared {
+            let patch = &annotating(helm::POLICY, None::<String>);
+            self.ask("the API", API_DEADLINE, |api| async move { api.amend(id, patch).await })
+                .await?;
+        }
+        if earlier.as_ref().is_some_and(|status| status.state != ReleaseState::Deployed) {
+            self.drop_leftovers(&release.name, &objects).await?;
+        }
         self.put_back(prepared, &objects).await?;
 
         // A chart may name an object at random, so the release says what it has.
@@ -114,19 +125,61 @@ impl Task<'_> {
         .await
     }
 
-    /// An upgrade would delete all that the chart no longer has, a volume claim too.
-    async fn spare_dropped(&self, addon: &str, earlier: Option<&ReleaseStatus>) -> Result<()> {
-        let addons = self.run.context.addons;
-        let keep = &annotating(helm::POLICY, "keep");
-        for Object { id, .. } in earlier.into_iter().flat_map(|status| &status.objects) {
-            if !addons.wants(addon, id)
-                && (may_hold_data(id) || addons.wanting(id).next().is_some())
-            {
+    /// An upgrade deletes whatever has left the chart: a volume claim too, and an object that
+    /// another has since made. Returns those that now carry Helm's word against that.
+    async fn spare<'s>(
+        &self,
+        prepared: &Prepared,
+        earlier: Option<&'s ReleaseStatus>,
+    ) -> Result<Vec<&'s ObjectId>> {
+        let lasting = prepared.objects.iter().filter(|it| !it.is_hook()).map(|it| &it.id);
+        let (lasting, keep) = (ObjectSet::from_iter(lasting), &annotating(helm::POLICY, "keep"));
+        let released = earlier.into_iter().flat_map(|status| &status.objects);
+        let (released, mut spared) =
+            (Vec::from_iter(released.filter(|it| !it.is_hook())), Vec::new());
+        for Object { id, .. } in released.into_iter().filter(|it| !lasting.contains(&it.id)) {
+            let Some(live) = self.read_object(id).await? else { continue };
+            let stays = may_hold_data(id)
+                || self
+                    .run
+                    .context
+                    .addons
+                    .wanting(&live.id)
+                    .any(|it| it.addon.name != prepared.addon.name)
+                || ReleaseName::of(&live) != prepared.release_name();
+            if stays && live.annotation(helm::POLICY) != "keep" {
                 self.ask("the API", API_DEADLINE, |api| async move { api.amend(id, keep).await })
                     .await?;
+                spared.push(id);
+            }
+        }
+        Ok(spared)
+    }
+
+    /// Helm 3 patches from the last revision that succeeded, so the fields that a failed one added
+    /// would stay. Once its fields count as applied, the server removes them.
+    async fn drop_leftovers(&self, release: &ReleaseName, objects: &[Object]) -> Result<()> {
+        for object in objects.iter().filter(|it| !it.is_job() && !may_hold_data(&it.id)) {
+            let converted = self.ask("the API", API_DEADLINE, |api| async move {
+                let patch = api.read(&object.id).await?.as_ref().and_then(as_applied_by_helm);
+                let Some(patch) = patch else { return Ok(false) };
+                api.amend(&object.id, &patch).await.map(|()| true)
+            });
+            if converted.await? {
+                self.put_as_helm(release, object).await?;
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn put_as_helm(&self, release: &ReleaseName, object: &Object) -> Result<()> {
+        let claimed = &[object.with(release.claim())];
+        self.ask(
+            "the API",
+            API_DEADLINE,
+            |api| async move { api.apply(claimed, helm::MANAGER).await },
+        )
+        .await
     }
 
     /// Helm says only that a hook failed or timed out.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use poolwright_model::object::{CREATED_MARK, Object};
+use poolwright_model::object::{CREATED_MARK, Object, is_built_in};
 use poolwright_model::outlook::FieldChange;
 use poolwright_model::text::printable;
 use poolwright_model::yaml::{items, text};
@@ -46,23 +46,33 @@ pub(super) fn fields(body: &Value) -> Fields<'_> {
     while let Some((path, value)) = waiting.pop() {
         match value {
             _ if UNCOMPARED.contains(&path.as_str()) || path == mark => {}
-            Value::Object(map) if !map.is_empty() => {
-                let dot = if path.is_empty() { "" } else { "." };
-                waiting.extend(map.iter().map(|(key, value)| (format!("{path}{dot}{key}"), value)));
+            _ if is_leaf(value) => drop(found.insert(path, value)),
+            Value::Object(map) => {
+                waiting.extend(inner_paths(&path, value).into_iter().zip(map.values()))
             }
-            Value::Array(list) if list.iter().any(Value::is_object) => {
-                let names =
-                    BTreeSet::from_iter(list.iter().filter_map(|item| item["name"].as_str()));
-                let has_names = names.len() == list.len();
-                waiting.extend(list.iter().enumerate().map(|(index, item)| match has_names {
-                    true => (format!("{path}[{}]", text(&item["name"])), item),
-                    false => (format!("{path}[{index}]"), item),
-                }));
-            }
-            _ => drop(found.insert(path, value)),
+            _ => waiting.extend(inner_paths(&path, value).into_iter().zip(items(value))),
         }
     }
     found
+}
+
+fn is_leaf(value: &Value) -> bool {
+    value.as_object().is_none_or(|map| map.is_empty()) && !items(value).any(Value::is_object)
+}
+
+/// Of a map's or a list's members, in order.
+fn inner_paths(path: &str, value: &Value) -> Vec<String> {
+    if let Value::Object(map) = value {
+        let dot = if path.is_empty() { "" } else { "." };
+        return map.keys().map(|key| format!("{path}{dot}{key}")).collect();
+    }
+    let names = BTreeSet::from_iter(items(value).filter_map(|item| item["name"].as_str()));
+    let has_names = names.len() == items(value).count();
+    let path = |(index, item): (usize, &Value)| match has_names {
+        true => format!("{path}[{}]", text(&item["name"])),
+        false => format!("{path}[{index}]"),
+    };
+    items(value).enumerate().map(path).collect()
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -109,25 +119,61 @@ pub(super) fn ignored<'a>(entries: &'a [String], object: &Object) -> Vec<&'a str
         .collect()
 }
 
-/// Leaves out what the user ignores, and what is a controller's to fill in: a field that the
-/// manifest leaves empty, a webhook's certificate, and the replicas that an autoscaler has set.
-pub(super) fn keep_drift(
-    found: &mut Vec<Differing<'_>>,
-    wanted: &Object,
-    live: &Object,
-    ignored: &[&str],
-) {
-    let is_scaled = items(&live.body["metadata"]["managedFields"]).any(|entry| {
-        entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager"
+/// The fields that are no drift: what the user ignores, and what is a controller's to fill in. That
+/// is a field which the manifest leaves empty, a webhook's certificate, and an autoscaler's replicas.
+pub(super) struct Theirs(Vec<String>);
+
+impl Theirs {
+    pub fn new(wanted: &Object, live: &Object, ignored: &[&str]) -> Self {
+        let is_scaled = items(&live.body["metadata"]["managedFields"]).any(|entry| {
+            entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager"
+        });
+        let empty = fields(&wanted.body).into_iter().filter(|(_, value)| is_empty(value));
+        let named = ignored.iter().copied().chain(is_scaled.then_some("spec.replicas"));
+        Self(empty.map(|(path, _)| path).chain(named.map(str::to_owned)).collect())
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        path.ends_with(".caBundle") || self.0.iter().any(|outer| is_within(path, outer))
+    }
+
+    /// Gives `wanted` the `live` values of these fields, so that an apply leaves them as they are.
+    pub fn keep(&self, wanted: &mut Value, live: &Value, path: &str) {
+        if self.has(path) && !live.is_null() {
+            return live.clone_into(wanted);
+        }
+        let members = |value| -> Vec<&Value> {
+            Value::as_object(value)
+                .map_or_else(|| items(value).collect(), |map| map.values().collect())
+        };
+        let live = Fields::from_iter(inner_paths(path, live).into_iter().zip(members(live)));
+        let paths = inner_paths(path, wanted);
+        let own: Vec<&mut Value> = match wanted {
+            Value::Object(map) => map.values_mut().collect(),
+            Value::Array(list) => list.iter_mut().collect(),
+            _ => Vec::new(),
+        };
+        for (path, wanted) in paths.iter().zip(own) {
+            self.keep(wanted, live.get(path).unwrap_or(&&Value::Null), path);
+        }
+    }
+}
+
+/// Leaves out what a `later` add-on overrides. The server may replace a map or a list whole, so
+/// what stands beside such a field is left out too.
+pub(super) fn leave_to_later(found: &mut Vec<Differing<'_>>, later: &Object) {
+    let set = fields(&later.body);
+    let is_keyed = is_built_in(&later.id.api_version);
+    let lists = set.keys().filter_map(|path| {
+        let mut starts = path.match_indices('[').map(|(at, _)| at);
+        let whole = starts.find(|at| !is_keyed || path[at + 1..].starts_with(char::is_numeric))?;
+        Some(path[..whole].to_owned())
     });
-    let wanted = fields(&wanted.body);
-    let empty = wanted.iter().filter(|(_, value)| is_empty(value)).map(|(path, _)| path.as_str());
-    let theirs = Vec::from_iter(
-        empty.chain(ignored.iter().copied()).chain(is_scaled.then_some("spec.replicas")),
-    );
-    found.retain(|(path, ..)| {
-        !path.ends_with(".caBundle") && !theirs.iter().any(|outer| is_within(path, outer))
-    });
+    let overridden = found.iter().filter(|(path, ..)| set.contains_key(path));
+    let maps = overridden
+        .map(|(path, ..)| path.rsplit_once('.').map_or(&**path, |(map, _)| map).to_owned());
+    let theirs = Theirs(lists.chain(maps).collect());
+    found.retain(|(path, ..)| !theirs.has(path));
 }
 
 pub(super) fn shown(found: &[Differing<'_>], object: &Object, hidden: &Hidden) -> Vec<FieldChange> {
@@ -149,7 +195,11 @@ pub(super) fn shown(found: &[Differing<'_>], object: &Object, hidden: &Hidden) -
             Some((end, _)) => format!("{}…", printable(&text[..end])),
             None => printable(&text).into_owned(),
         };
-        FieldChange { field: printable(path).into_owned(), from: from.map(fit), to: to.map(fit) }
+        FieldChange {
+            field: printable(&hidden.mask(path)).into_owned(),
+            from: from.map(fit),
+            to: to.map(fit),
+        }
     };
     let rest = found.len().saturating_sub(MOST_FIELDS);
     let more =
@@ -222,7 +272,11 @@ mod tests {
         assert!(!covers(&live.body, &wanted.body));
         let mut found = differing(&fields(&live.body), &fields(&wanted.body));
         let entries = ["K/a spec.size".to_owned(), "K/b".to_owned()];
-        keep_drift(&mut found, &wanted, &live, &ignored(&entries, &wanted));
+        let theirs = Theirs::new(&wanted, &live, &ignored(&entries, &wanted));
+        found.retain(|(path, ..)| !theirs.has(path));
+        let mut kept = wanted.body.clone();
+        theirs.keep(&mut kept, &live.body, "");
+        assert_eq!(differing(&fields(&live.body), &fields(&kept)), found);
         assert_eq!(lines(&found, &wanted), ["spec.sizes 2 1"]);
     }
 }

@@ -12,6 +12,7 @@ use crate::look::by_shape;
 pub(super) const MASK: &str = "«redacted»";
 /// A shorter one is in too many texts by chance, and counts only where it is the whole of one.
 const SHORTEST_PART: usize = 4;
+const SHORTEST_LINE: usize = 8;
 const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
 
 #[derive(Default)]
@@ -24,6 +25,9 @@ impl Hidden {
         if let Ok(text) = str::from_utf8(secret) {
             let quoted = Value::from(text).to_string();
             self.0.extend([quoted[1..quoted.len() - 1].to_owned(), text.trim().to_owned()]);
+            // A chart may indent its lines.
+            let lines = text.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
+            self.0.extend(lines.filter(|line| line.len() >= SHORTEST_LINE).map(str::to_owned));
         }
         self.0.retain(|form| !form.is_empty());
         // The longest is masked first, since it may hold another.

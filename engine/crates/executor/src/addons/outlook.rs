@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use poolwright_model::addon::AddonRecord;
 use poolwright_model::fleet::{Kubernetes, Preview};
-use poolwright_model::helm::ReleaseName;
+use poolwright_model::helm::{self, ReleaseName};
 use poolwright_model::object::{Object, ObjectId, ObjectSet, is_built_in, may_hold_data, name_of};
 use poolwright_model::outlook::{FieldChange, Need, ObjectAction, ObjectChange, Outlook};
 use poolwright_model::text::printable;
 use poolwright_model::{Failure, Result};
 use uuid::Uuid;
 
-use super::fields::{covers, differing, fields, ignored, keep_drift, shown};
+use super::fields::{Theirs, covers, differing, fields, ignored, leave_to_later, shown};
 use super::ownership::Ownership;
 use super::{Addons, Prepared, has_failed, recorded_release, runs_at};
 use crate::look::within;
@@ -100,7 +100,9 @@ impl Addons {
                 if change.is_some() && id.kind != "Namespace" {
                     changed.insert(&id);
                 }
-                outlook.objects.extend(change);
+                let masked =
+                    |it: ObjectChange| ObjectChange { object: self.hidden.mask(&it.object), ..it };
+                outlook.objects.extend(change.map(masked));
             }
             let said =
                 said.iter().take(10).map(|text| printable(&self.hidden.mask(text)).into_owned());
@@ -220,9 +222,12 @@ impl Subject<'_> {
             Some(Some(live)) if self.addons.wanting(&live.id).next().is_some() => {
                 return Verdict::default();
             }
-            Some(Some(live)) if !by_helm || self.ownership.is_ours(live) => {
-                is_found || self.ownership.why_it_stays(live).is_some()
+            Some(Some(live))
+                if by_helm && ReleaseName::of(live).is_some_and(|it| it.name == self.name) =>
+            {
+                may_hold_data(id) || live.annotation(helm::POLICY) == "keep"
             }
+            Some(Some(live)) => is_found || self.ownership.why_it_stays(live).is_some(),
             _ => may_hold_data(id),
         };
         Verdict::plain(id, if stays { ObjectAction::Leave } else { ObjectAction::Remove })
@@ -345,9 +350,12 @@ impl Subject<'_> {
         let Some(live) = api.read(id).await? else {
             return Ok(Verdict::of(id, ObjectAction::Add, true, Vec::new()));
         };
-        let has_last_word =
-            self.addons.wanting(&live.id).last().is_none_or(|it| it.addon.name == self.name);
-        if !has_last_word || covers(&live.body, &object.body) {
+        if prepared.chart.is_some() && ReleaseName::of(&live) != prepared.release_name() {
+            return Ok(Verdict::warning(format!(
+                "{live:?} is no longer its release's, and is left alone"
+            )));
+        }
+        if covers(&live.body, &object.body) {
             return Ok(Verdict::default());
         }
         let body = match api.preview(object, &self.ownership.manager(&live, self.name)).await? {
@@ -359,7 +367,17 @@ impl Subject<'_> {
             }
         };
         let mut found = differing(&fields(&live.body), &fields(&body));
-        keep_drift(&mut found, object, &live, &ignored);
+        let own = ObjectSet::from_iter([&live.id]);
+        for later in
+            self.addons.wanting(&live.id).skip_while(|it| it.addon.name != self.name).skip(1)
+        {
+            match later.objects.iter().rfind(|it| own.contains(&it.id)) {
+                Some(later) => leave_to_later(&mut found, later),
+                None => found.clear(),
+            }
+        }
+        let theirs = Theirs::new(object, &live, &ignored);
+        found.retain(|(path, ..)| !theirs.has(path));
         Ok(match found.is_empty() {
             true => Verdict::default(),
             false => Verdict::of(

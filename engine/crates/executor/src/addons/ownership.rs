@@ -94,15 +94,29 @@ impl Ownership {
             merge(&mut entry, json!({ "manager": to }));
             entries.push(entry);
         }
-        let version = &live.body["metadata"]["resourceVersion"];
-        let mut patch =
-            json!({ "metadata": { "resourceVersion": version, "managedFields": entries } });
+        let mut patch = setting_managers(live, &entries);
         if self.is_ours(live) && (is_released || release.is_none()) {
             merge(&mut patch, self.mark());
             merge(&mut patch, ReleaseName::no_claim());
         }
         patch
     }
+}
+
+/// The patch after which the fields that Helm 3 has written count as applied. None if it has none.
+pub(super) fn as_applied_by_helm(live: &Object) -> Option<Value> {
+    let (own, mut entries): (Vec<_>, Vec<_>) =
+        managers(live).cloned().partition(|entry| entry["manager"] == helm::MANAGER);
+    let mut written = own.into_iter().find(|entry| entry["operation"] == "Update")?;
+    merge(&mut written, json!({ "operation": "Apply" }));
+    entries.push(written);
+    Some(setting_managers(live, &entries))
+}
+
+/// It fails if the object has changed since it was read.
+fn setting_managers(live: &Object, entries: &[Value]) -> Value {
+    let version = &live.body["metadata"]["resourceVersion"];
+    json!({ "metadata": { "resourceVersion": version, "managedFields": entries } })
 }
 
 /// With no mark to go by: our apply was its creation, or no one else has written to it. A

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use poolwright_model::addon::AddonRecord;
 use poolwright_model::helm::{self, ReleaseName};
 use poolwright_model::object::{
     CREATED_MARK, Object, ObjectId, ObjectSet, annotating, is_built_in, may_hold_data,
@@ -24,6 +25,7 @@ fn in_order_of_removal(objects: &[ObjectId]) -> Vec<&ObjectId> {
 impl Task<'_> {
     pub async fn prune_addon(&self, name: &str) -> Result<()> {
         let wanted = self.run.context.addons.objects_of(name);
+        self.edit_addon(name, AddonRecord::begin).await?;
         self.delete_unwanted(name, &wanted).await?;
         self.edit_addon(name, |record| record.objects.retain(|id| wanted.contains(id))).await
     }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::gateway::Gateway;
 use super::kinds::collection;
 use super::{Api, apply, items, text};
-use crate::helm::{Program, documents};
+use crate::helm::Program;
 
 const LARGEST_RECORD: u64 = 64 << 20;
 
@@ -39,12 +39,12 @@ impl Revision {
         match self.label("status") {
             "deployed" => ReleaseState::Deployed,
             "pending-install" | "pending-upgrade" | "pending-rollback" | "uninstalling" => {
-                let seconds = self.label("modifiedAt").parse().ok();
-                let changed =
-                    seconds.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
-                let created =
-                    || text(&self.secret.body["metadata"]["creationTimestamp"]).parse().ok();
-                ReleaseState::Pending { since: changed.or_else(created).unwrap_or_default() }
+                // Helm's own label for this is copied from the revision before.
+                let metadata = &self.secret.body["metadata"];
+                let written = items(&metadata["managedFields"]).map(|entry| &entry["time"]);
+                let times = written.chain([&metadata["creationTimestamp"]]);
+                let since = times.filter_map(|time| text(time).parse().ok()).max();
+                ReleaseState::Pending { since: since.unwrap_or_default() }
             }
             _ => ReleaseState::Failed,
         }
@@ -163,7 +163,7 @@ impl Helm for Api {
             let objects = Object::all_in(document.as_bytes(), Some(&name.namespace));
             !objects.is_ok_and(|objects| objects.iter().any(|object| keep.contains(&object.id)))
         };
-        let listed = Vec::from_iter(documents(text(&record["manifest"])));
+        let listed = Vec::from_iter(text(&record["manifest"]).split("\n---\n"));
         if !listed.iter().all(goes) {
             let going = Vec::from_iter(listed.into_iter().filter(goes));
             record["manifest"] = going.join("\n---\n").into();

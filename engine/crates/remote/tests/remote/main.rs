@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used)]
 
+mod charts;
 mod fetching;
 mod kubernetes;
 mod sshd;

@@ -13,6 +13,7 @@ use poolwright_model::object::{DEFINITION, Object, ObjectSet};
 use poolwright_model::outlook::Need;
 use poolwright_model::reference::Reference;
 use poolwright_model::text::sha256;
+use poolwright_model::wit::KUBERNETES;
 use poolwright_model::yaml::{items, text};
 use poolwright_model::{Failure, Result};
 use poolwright_remote::helm::{Capabilities, Program};
@@ -150,11 +151,17 @@ impl Reader<'_> {
             }
         };
         let is_upgrade = prepared.status.as_ref().is_some_and(|status| status.was_deployed);
-        // The cluster refuses a chart whose kinds this run has yet to define.
         let mut api_versions = self.kinds_to_come();
-        if let Some(api) = self.api {
-            if let Ok(rendering) = api.render(release, is_upgrade).await {
-                return Ok(rendering);
+        if let Some(api) = self.api.filter(|_| !self.is_simulated()) {
+            match api.render(release, is_upgrade).await {
+                Ok(rendering) => return Ok(rendering),
+                // This run has yet to define them.
+                Err(failure) if failure.message.contains("no matches for kind") => {}
+                Err(failure) if self.cluster_will_change() => {
+                    let why = self.values.hidden.mask_failure(failure);
+                    self.warn(&prepared.addon, format!("as the cluster is now, {why}"));
+                }
+                Err(failure) => return Err(failure),
             }
             api_versions.extend(api.api_versions().await.unwrap_or_default());
         }
@@ -166,6 +173,13 @@ impl Reader<'_> {
                 &Capabilities { kubernetes_version, api_versions: &api_versions },
             )
             .await
+    }
+
+    /// Whether the run does something first that a chart may depend on.
+    fn cluster_will_change(&self) -> bool {
+        let running = self.inputs.state.as_ref().and_then(|it| it.cluster.versions.get(KUBERNETES));
+        running.is_some_and(|version| version != self.values.kubernetes_version())
+            || self.earlier.iter().any(|addon| addon.need.is_some())
     }
 
     fn kinds_to_come(&self) -> Vec<String> {

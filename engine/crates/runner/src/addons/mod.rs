@@ -11,6 +11,7 @@ use poolwright_model::fleet::Kubernetes;
 use poolwright_model::hardware::Artefact;
 use poolwright_model::object::Object;
 use poolwright_model::outlook::Need;
+use poolwright_model::yaml::merge;
 use poolwright_model::{Failure, Problem, Result, Secret};
 use poolwright_planner::{self as planner, Refusal};
 
@@ -120,16 +121,20 @@ impl Reader<'_> {
                 Box::pin(self.read_chart(&mut prepared, chart, record)).await?
             }
         }
-        if prepared.chart.is_none() {
+        let claim = prepared.release_name().map(|release| release.claim());
+        if claim.is_none() {
             self.leave_out_foreign_hooks(&mut prepared);
         }
         let Prepared { objects, definitions, status, .. } = &mut prepared;
         let released = status.iter_mut().flat_map(|status| &mut status.objects);
-        objects
-            .iter_mut()
-            .chain(definitions)
-            .chain(released)
-            .for_each(|it| self.values.hidden.settle(it));
+        for object in objects.iter_mut().chain(released) {
+            // Helm sets these whatever the chart says.
+            if let Some(claim) = claim.clone().filter(|_| !object.is_hook()) {
+                merge(&mut object.body, claim);
+            }
+            self.values.hidden.settle(object);
+        }
+        definitions.iter_mut().for_each(|definition| self.values.hidden.settle(definition));
         Ok(prepared)
     }
 
@@ -165,7 +170,8 @@ impl Reader<'_> {
 
     /// A rendered chart has the hooks for its own removal too, which may erase its data.
     fn leave_out_foreign_hooks(&mut self, prepared: &mut Prepared) {
-        let is_for_apply = |hook: &str| hook.ends_with("-install") || hook.ends_with("-upgrade");
+        let events = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
+        let is_for_apply = |hook: &str| events.contains(&hook);
         let is_foreign =
             |object: &mut Object| object.is_hook() && !object.hooks().any(is_for_apply);
         for hook in Vec::from_iter(prepared.objects.extract_if(.., is_foreign)) {

@@ -1,0 +1,3 @@
+image: ghcr.io/busybox:lab
+pause: 0
+size: 1
