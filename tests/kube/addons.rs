@@ -24,7 +24,7 @@ impl Site {
             "
 name: charts
 flavour: {{ use: kubeadm, version: v{NEWER}, settings: {{ cni: none }} }}
-networks: {{ lan: {NETWORK} }}
+networks: {{ lan: {{ cidr: 10.77.0.0/24, gateway: 10.77.0.1, nameservers: [10.77.0.1], bridge: vmbr0 }} }}
 secrets: {{ password: {{ file: ./password }} }}
 ssh: {{ authorized-keys-file: ./jump-key.pub }}
 defaults: {{ storage: local-lvm, image: {{ template: debian-12 }} }}
