@@ -75,7 +75,7 @@ pub enum Command {
     State(state::Command),
     /// Print the site's inventory, for --sim-inventory and plugin tests
     Inventory(Shared),
-    /// Write, build, inspect and test plugins
+    /// Write, build, inspect, test and publish plugins
     Plugin(commands::plugin::Args),
     /// Run tenants' plans with the operator's credentials
     Serve(commands::serve::Args),
@@ -119,6 +119,9 @@ pub struct Shared {
     /// Give the simulated site delays and faults, from a profile as `engine sim` takes it
     #[arg(long, value_name = "FILE", requires = "simulate")]
     pub sim_faults: Option<PathBuf>,
+    /// Tell guards that it is this time, such as 2027-01-02T03:00:00Z
+    #[arg(long, value_name = "TIME", requires = "simulate")]
+    pub sim_time: Option<jiff::Timestamp>,
     /// An input of a plan program
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
@@ -128,6 +131,9 @@ pub struct Shared {
     /// Do not ask for confirmation
     #[arg(long, short)]
     pub yes: bool,
+    /// Go ahead although a guard wants approval; the reason is recorded
+    #[arg(long = "override", value_name = "REASON")]
+    pub override_reason: Option<String>,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -154,7 +160,7 @@ impl Shared {
 
 #[derive(Args)]
 pub struct WithSource {
-    /// A cluster file, a plan program (.wasm) or a saved plan [default: ./cluster.yaml]
+    /// A cluster file, a plan program (.wasm or oci://) or a saved plan [default: ./cluster.yaml]
     source: Option<PathBuf>,
     #[command(flatten)]
     pub shared: Shared,
@@ -237,6 +243,9 @@ pub struct Plan {
     /// Save the plan, for `engine run FILE`
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Write what each plugin of yours is given, as fixtures for `engine plugin test`
+    #[arg(long, value_name = "FOLDER")]
+    pub save_fixtures: Option<PathBuf>,
     /// Show every step that would run on the machines
     #[arg(long)]
     pub steps: bool,

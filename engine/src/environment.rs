@@ -12,8 +12,8 @@ use poolwright_model::state::State;
 use poolwright_model::text::suggest;
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{
-    BuiltIns, Connection, Document, KeySource, Library, Location, Order, Policy, Runner, Sandbox,
-    Store,
+    BuiltIns, Caller, Connection, Document, KeySource, Library, Location, Order, Override,
+    PluginRegistries, Policy, Runner, Sandbox, Store,
 };
 use poolwright_sim::Sim;
 use serde::de::DeserializeOwned;
@@ -47,18 +47,17 @@ pub struct Environment {
 impl Environment {
     pub async fn open(shared: &Shared, access: Access) -> Result<Self> {
         refuse_server(shared, "this command")?;
-        let (site, limits, sim) = if shared.simulate {
-            let (policy, limits) = offline_policy(shared)?;
+        let (site, sim) = if shared.simulate {
+            let policy = offline_policy(shared.site.as_deref())?;
             let sim = simulated_site(shared, access).await?;
-            let provider = sim.site();
-            (Connection::with(&provider, policy, sim.fleet(), sim.artefacts())?, limits, Some(sim))
+            (Connection::with(&sim.site(), policy, sim.fleet(), sim.artefacts())?, Some(sim))
         } else {
-            let site = site(shared)?;
-            (Connection::open(&site, &cache_folder()?.join("artefacts"))?, site.limits, None)
+            (Connection::open(&site(shared)?, &cache_folder()?.join("artefacts"))?, None)
         };
         let (tenant, store) = (LOCAL_TENANT.to_owned(), store(shared, access).await?);
-        let loader = Arc::new(library(limits)?);
-        Ok(Self { runner: Runner { tenant, site, store, loader }, sim })
+        let loader = Arc::new(library(&site.policy)?);
+        let caller = Caller { name: login_name(), clock: shared.sim_time, ..Caller::default() };
+        Ok(Self { runner: Runner { tenant, site, store, loader, caller }, sim })
     }
 
     /// Has a simulated site discover addresses in the document's own networks.
@@ -76,17 +75,26 @@ impl Environment {
     }
 }
 
-pub fn site(shared: &Shared) -> Result<Site> {
-    let default = Some(Path::new(DEFAULT_SITE)).filter(|path| path.exists());
-    Ok(poolwright_runner::read_site(shared.site.as_deref().or(default))?)
+fn login_name() -> String {
+    std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
-/// The grants, guards and limits of a site file that is named, for work that needs no site.
-pub fn offline_policy(shared: &Shared) -> Result<(Policy, PluginLimits)> {
-    match shared.site {
-        Some(_) => site(shared).map(|site| (Policy::of(&site), site.limits)),
-        None => Ok(Default::default()),
-    }
+/// What `--override` gives.
+pub fn overriding(shared: &Shared) -> Result<Option<Override>> {
+    shared.override_reason.as_deref().map(|reason| Override::new(&login_name(), reason)).transpose()
+}
+
+fn site_file(named: Option<&Path>) -> Option<&Path> {
+    named.or(Some(Path::new(DEFAULT_SITE)).filter(|path| path.exists()))
+}
+
+pub fn site(shared: &Shared) -> Result<Site> {
+    Ok(poolwright_runner::read_site(site_file(shared.site.as_deref()))?)
+}
+
+/// That of the site file, for work that needs no site and no credentials.
+pub fn offline_policy(named: Option<&Path>) -> Result<Policy> {
+    Ok(site_file(named).map(poolwright_runner::read_policy).transpose()?.unwrap_or_default())
 }
 
 async fn simulated_site(shared: &Shared, access: Access) -> Result<Sim> {
@@ -165,8 +173,12 @@ pub fn sandbox(limits: PluginLimits) -> Result<Sandbox> {
     Sandbox::new(poolwright_runner::SandboxOptions { limits, cache, compiler: Some(compiler) })
 }
 
-pub fn library(limits: PluginLimits) -> Result<Library> {
-    Ok(Library::new(sandbox(limits)?, limits, BUILT_INS))
+pub fn registries(policy: &Policy) -> Result<PluginRegistries> {
+    PluginRegistries::new(cache_folder()?.join("plugins"), policy)
+}
+
+pub fn library(policy: &Policy) -> Result<Library> {
+    Ok(Library::new(sandbox(policy.limits)?, policy.limits, BUILT_INS, registries(policy)?))
 }
 
 /// The name that `--cluster` gives, or that of the only cluster in the state. None if there is none.

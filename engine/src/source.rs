@@ -5,7 +5,7 @@ use std::path::Path;
 use poolwright_model::cluster::PluginSource;
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::SourceName;
-use poolwright_model::{Failure, Result};
+use poolwright_model::{Failure, Result, oci};
 use poolwright_runner::{Document, SavedPlan, Source};
 use tokio::io::AsyncReadExt;
 
@@ -66,11 +66,21 @@ pub fn find(
 fn may_describe(path: &Path, cluster: &str) -> bool {
     let other =
         |document: Document| document.value()["name"].as_str().is_some_and(|n| n != cluster);
-    path.is_file() && !Document::read(path).is_ok_and(other)
+    path.to_string_lossy().starts_with(oci::SCHEME)
+        || path.is_file() && !Document::read(path).is_ok_and(other)
 }
 
 /// Tells the three kinds of source apart by their content.
 pub async fn read(name: &SourceName) -> Result<Read> {
+    let program = |program, base| {
+        let values = name.values.iter().map(|path| Document::read(Path::new(path)));
+        let (values, sets) = (values.collect::<Result<_, _>>()?, name.sets.clone());
+        Ok(Read::Source(Source::Program { program, base, values, sets }))
+    };
+    if name.path.starts_with(oci::SCHEME) {
+        let reference = name.path.parse().map_err(Failure::invalid)?;
+        return program(PluginSource::Registry(reference), name.folder.clone().into());
+    }
     let (path, mut bytes) = (Path::new(&name.path), Vec::new());
     let read = async {
         tokio::fs::File::open(path).await?.take(LARGEST_SAVED_PLAN).read_to_end(&mut bytes).await
@@ -81,10 +91,7 @@ pub async fn read(name: &SourceName) -> Result<Read> {
 
     if bytes.starts_with(b"\0asm") || path.extension().is_some_and(|extension| extension == "wasm")
     {
-        let values = name.values.iter().map(|path| Document::read(Path::new(path)));
-        let (values, sets) = (values.collect::<Result<_, _>>()?, name.sets.clone());
-        let program = PluginSource::File(absolute);
-        return Ok(Read::Source(Source::Program { program, base, values, sets }));
+        return program(PluginSource::File(absolute), base);
     }
     if !name.sets.is_empty() || !name.values.is_empty() {
         let message = format!("{} is not a plan program, so it takes no inputs", path.display());

@@ -4,9 +4,9 @@
 
 use crate::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use crate::common::{Description, Inventory};
-use crate::guarding::{Finding, Review};
+use crate::guard::{DetailedFinding, Finding, Review};
 use crate::placing::{LayoutRequest, Placement};
-use crate::{Answer, Flavour, Guard, Layout, Plan, Settings, parse_settings};
+use crate::{Answer, Extension, Flavour, Guard, Layout, Plan, Settings, parse_settings};
 
 /// Describes the plugin `T`. The summary is the first paragraph of its doc comment.
 pub fn describe<T: Settings>(name: &str, version: &str) -> Description {
@@ -30,9 +30,14 @@ pub fn place<T: Layout>(request: &LayoutRequest) -> Answer<Vec<Placement>> {
     parse_settings::<T>(&request.settings, "/layout/settings")?.place(request)
 }
 
-/// Runs [`Guard::check`].
+/// Runs a [`Guard`], and leaves out paths and hints.
 pub fn check<T: Guard>(review: &Review) -> Answer<Vec<Finding>> {
-    parse_settings::<T>(&review.settings, "/guards")?.check(review)
+    Ok(check_in_detail::<T>(review)?.into_iter().map(Into::into).collect())
+}
+
+/// Runs a [`Guard`].
+pub fn check_in_detail<T: Guard>(review: &Review) -> Answer<Vec<DetailedFinding>> {
+    parse_settings::<T>(&review.settings, "/guards")?.check_in_detail(review)
 }
 
 /// Runs [`Flavour::for_cluster`].
@@ -48,4 +53,27 @@ pub fn for_machine<T: Flavour>(
 ) -> Answer<Recipe> {
     let flavour = parse_settings::<T>(&cluster.settings, "/flavour/settings")?;
     flavour.for_machine(cluster, machine, peers)
+}
+
+/// Runs [`Extension::amend_cluster`].
+pub fn amend_cluster<T: Extension>(
+    cluster: &Cluster,
+    peers: &[Peer],
+    blueprint: &Blueprint,
+) -> Answer<Blueprint> {
+    let (extension, mut amended) =
+        (parse_settings::<T>(&cluster.settings, "/extensions")?, blueprint.clone());
+    extension.amend_cluster(cluster, peers, &mut amended).map(|()| amended)
+}
+
+/// Runs [`Extension::amend_machine`].
+pub fn amend_machine<T: Extension>(
+    cluster: &Cluster,
+    machine: &Machine,
+    peers: &[Peer],
+    recipe: &Recipe,
+) -> Answer<Recipe> {
+    let (extension, mut amended) =
+        (parse_settings::<T>(&cluster.settings, "/extensions")?, recipe.clone());
+    extension.amend_machine(cluster, machine, peers, &mut amended).map(|()| amended)
 }

@@ -26,21 +26,24 @@ bindings!(guard, "guard-plugin",
 #[cfg(target_arch = "wasm32")]
 bindings!(flavour, "flavour-plugin", "poolwright:plugin/common@0.2.0": common,
     "poolwright:plugin/steps@0.2.0": steps, "poolwright:plugin/bootstrap@0.2.0": bootstrap);
+#[cfg(target_arch = "wasm32")]
+bindings!(extension, "extension-plugin", "poolwright:plugin/common@0.2.0": common,
+    "poolwright:plugin/steps@0.2.0": steps, "poolwright:plugin/bootstrap@0.2.0": bootstrap);
 
 /// Sends a panic's message to the host, which would otherwise see only a trap.
 pub fn report_panics() {
     std::panic::set_hook(Box::new(|panic| crate::log::warn(panic.to_string())));
 }
 
-/// What the four export macros share.
+/// What the export macros share.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __export {
     ($plugin:ty, $trait:ident, $world:ident, $(
-        $function:ident($($argument:ident: $type:ty),*) -> $answer:ty;
+        $function:ident = $call:ident($($argument:ident: $type:ty),*) -> $answer:ty;
     )*) => {
         // Outside WebAssembly, nothing is exported and the plugin is still checked and used.
-        $(const _: () = { let _ = $crate::call::$function::<$plugin>; };)*
+        $(const _: () = { let _ = $crate::call::$call::<$plugin>; };)*
 
         #[cfg(target_arch = "wasm32")]
         const _: () = {
@@ -54,7 +57,7 @@ macro_rules! __export {
 
                 $(fn $function($($argument: $type),*) -> $crate::Answer<$answer> {
                     $crate::export::report_panics();
-                    $crate::call::$function::<$plugin>($(&$argument),*)
+                    $crate::call::$call::<$plugin>($(&$argument),*)
                 })*
             }
 
@@ -68,7 +71,7 @@ macro_rules! __export {
 macro_rules! export_plan {
     ($plugin:ty) => {
         $crate::__export! { $plugin, Plan, plan,
-            plan(inputs: String, inventory: $crate::common::Inventory) -> String;
+            plan = plan(inputs: String, inventory: $crate::common::Inventory) -> String;
         }
     };
 }
@@ -78,7 +81,7 @@ macro_rules! export_plan {
 macro_rules! export_layout {
     ($plugin:ty) => {
         $crate::__export! { $plugin, Layout, layout,
-            place(request: $crate::placing::LayoutRequest) -> Vec<$crate::placing::Placement>;
+            place = place(request: $crate::placing::LayoutRequest) -> Vec<$crate::placing::Placement>;
         }
     };
 }
@@ -88,7 +91,9 @@ macro_rules! export_layout {
 macro_rules! export_guard {
     ($plugin:ty) => {
         $crate::__export! { $plugin, Guard, guard,
-            check(review: $crate::guarding::Review) -> Vec<$crate::guarding::Finding>;
+            check = check_in_detail(
+                review: $crate::guarding::Review
+            ) -> Vec<$crate::guard::DetailedFinding>;
         }
     };
 }
@@ -98,14 +103,34 @@ macro_rules! export_guard {
 macro_rules! export_flavour {
     ($plugin:ty) => {
         $crate::__export! { $plugin, Flavour, flavour,
-            for_cluster(
+            for_cluster = for_cluster(
                 cluster: $crate::bootstrap::Cluster,
                 peers: Vec<$crate::bootstrap::Peer>
             ) -> $crate::bootstrap::Blueprint;
-            for_machine(
+            for_machine = for_machine(
                 cluster: $crate::bootstrap::Cluster,
                 machine: $crate::bootstrap::Machine,
                 peers: Vec<$crate::bootstrap::Peer>
+            ) -> $crate::bootstrap::Recipe;
+        }
+    };
+}
+
+/// Exports a type that implements [`Extension`](crate::Extension).
+#[macro_export]
+macro_rules! export_extension {
+    ($plugin:ty) => {
+        $crate::__export! { $plugin, Extension, extension,
+            amend_cluster = amend_cluster(
+                cluster: $crate::bootstrap::Cluster,
+                peers: Vec<$crate::bootstrap::Peer>,
+                blueprint: $crate::bootstrap::Blueprint
+            ) -> $crate::bootstrap::Blueprint;
+            amend_machine = amend_machine(
+                cluster: $crate::bootstrap::Cluster,
+                machine: $crate::bootstrap::Machine,
+                peers: Vec<$crate::bootstrap::Peer>,
+                recipe: $crate::bootstrap::Recipe
             ) -> $crate::bootstrap::Recipe;
         }
     };

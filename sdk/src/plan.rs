@@ -77,6 +77,7 @@ builder! {
     Cluster {
         value layout(Plugin) "layout";
         item guard(Plugin) "guards";
+        item extension(Plugin) "extensions";
         value protect(bool) "protect";
         item pod_range(&str) "pod-ranges";
         item service_range(&str) "service-ranges";
@@ -90,7 +91,7 @@ builder! {
 }
 
 builder! {
-    /// A flavour, layout or guard.
+    /// A flavour, extension, layout or guard.
     Plugin {
         text version(impl Display) "version";
         text sha256(impl Display) "sha256";
@@ -174,7 +175,7 @@ impl Cluster {
 }
 
 impl Plugin {
-    /// A built-in's name, a path, or `self` for one that the plan program also exports.
+    /// A built-in's name, a path, an `oci://` reference, or `self` for one that the plan program also exports.
     pub fn new(source: &str) -> Self {
         Self::default().set("use", source)
     }

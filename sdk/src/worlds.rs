@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use crate::Problem;
 use crate::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use crate::common::Inventory;
-use crate::guarding::{Finding, Review};
+use crate::guard::{DetailedFinding, Finding, Review};
 use crate::placing::{LayoutRequest, Placement};
 
 /// A result, or every reason to refuse the input.
@@ -43,13 +43,20 @@ pub trait Layout: Settings {
     fn place(&self, request: &LayoutRequest) -> Answer<Vec<Placement>>;
 }
 
-/// Says what is allowed. `Self` holds the guard's `settings`.
+/// Says what is allowed. `Self` holds the guard's `settings`. Implement one of its two methods.
 pub trait Guard: Settings {
     /// The name in plans and errors.
     const NAME: &'static str;
 
     /// Returns denials and warnings. One denial blocks the run.
-    fn check(&self, review: &Review) -> Answer<Vec<Finding>>;
+    fn check(&self, _review: &Review) -> Answer<Vec<Finding>> {
+        Err(vec![Problem::new("", "it implements neither `check` nor `check_in_detail`")])
+    }
+
+    /// The same, with paths and hints.
+    fn check_in_detail(&self, review: &Review) -> Answer<Vec<DetailedFinding>> {
+        Ok(self.check(review)?.into_iter().map(Into::into).collect())
+    }
 }
 
 /// Says how a machine becomes a node. `Self` holds `flavour.settings`.
@@ -63,4 +70,20 @@ pub trait Flavour: Settings {
 
     /// Called per machine. `peers` holds the machines of the roles that its own role watches.
     fn for_machine(&self, cluster: &Cluster, machine: &Machine, peers: &[Peer]) -> Answer<Recipe>;
+}
+
+/// Amends what any flavour says. `Self` holds the extension's `settings`.
+pub trait Extension: Settings {
+    /// The name in plans and errors.
+    const NAME: &'static str;
+
+    /// Follows the flavour's [`Flavour::for_cluster`]. By default it changes nothing.
+    fn amend_cluster(&self, _: &Cluster, _: &[Peer], _: &mut Blueprint) -> Answer<()> {
+        Ok(())
+    }
+
+    /// Follows the flavour's [`Flavour::for_machine`]. By default it changes nothing.
+    fn amend_machine(&self, _: &Cluster, _: &Machine, _: &[Peer], _: &mut Recipe) -> Answer<()> {
+        Ok(())
+    }
 }

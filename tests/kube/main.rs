@@ -13,6 +13,7 @@ mod high_availability;
 #[path = "../lab/mod.rs"]
 mod lab;
 mod maintenance;
+mod plugins;
 mod probe;
 mod qemu;
 mod readme;

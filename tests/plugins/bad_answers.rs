@@ -22,9 +22,8 @@ fn layout(pool: &str, host: &str, address: &str) -> Trial {
     Trial::new(World::Layout, Forge::new(World::Layout).answers("place", placements).build())
 }
 
-/// A flavour that is sound but for `units`.
-pub fn forged_flavour(units: impl IntoIterator<Item = Unit>) -> Forge {
-    let declared = Blueprint {
+pub fn sound_blueprint() -> Blueprint {
+    Blueprint {
         roles: vec![declare::role(CONTROL_PLANE, &[]), declare::role(WORKER, &[])],
         secrets: vec![
             declare::token("token", &[8]).for_roles(&[CONTROL_PLANE, WORKER]),
@@ -32,15 +31,23 @@ pub fn forged_flavour(units: impl IntoIterator<Item = Unit>) -> Forge {
         ],
         versions: vec![declare::version(KUBERNETES, "v1.34.3")],
         ..blueprint(Access::Ssh, Datastore::Single)
-    };
+    }
+}
+
+/// A recipe that is sound but for `units`.
+pub fn recipe_with(units: impl IntoIterator<Item = Unit>) -> Recipe {
     let sound = [
         unit::once("health", Moment::Observe).step(step::run("Check", ["true"])),
         unit::once("credentials", Moment::Credentials)
             .step(step::capture_file("/admin", KUBECONFIG)),
     ];
+    recipe(sound.into_iter().chain(units))
+}
+
+pub fn forged_flavour(units: impl IntoIterator<Item = Unit>) -> Forge {
     Forge::new(World::Flavour)
-        .answers("for-cluster", declared)
-        .answers("for-machine", recipe(sound.into_iter().chain(units)))
+        .answers("for-cluster", sound_blueprint())
+        .answers("for-machine", recipe_with(units))
 }
 
 fn flavour(units: impl IntoIterator<Item = Unit>) -> Trial {

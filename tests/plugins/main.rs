@@ -4,7 +4,10 @@
 mod authoring;
 mod bad_answers;
 mod commands;
+mod extensions;
 mod forge;
+mod policies;
+mod registry;
 mod released;
 mod runaway;
 #[path = "../support/mod.rs"]

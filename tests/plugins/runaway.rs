@@ -99,8 +99,8 @@ fn a_trap_is_reported_with_the_last_message() {
 
 #[test]
 fn a_list_whose_entries_share_their_bytes_is_counted_in_full() {
-    // 10,000 findings of one mebibyte each, in 200 KB of memory.
-    let finding = [0, SCRATCH, 0, SCRATCH, 1 << 20];
+    // 10,000 findings of one mebibyte each, in 440 KB of memory.
+    let finding = [0, SCRATCH, 0, SCRATCH, 1 << 20, 0, 0, 0, 0, 0, 0];
     let words = |at| [vec![0, at + 12, 10_000], finding.repeat(10_000)].concat();
     let trial = Trial::new(Guard, Forge::new(Guard).returns_words("check", words).build());
     trial.is_refused(&[FILE, "handed over more than 64MiB in `check`"]);

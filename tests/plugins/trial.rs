@@ -33,6 +33,7 @@ impl Trial {
         match world {
             World::Plan => {}
             World::Guard => document["guards"] = json!([{ "use": path }]),
+            World::Extension => document["extensions"] = json!([{ "use": path }]),
             World::Layout | World::Flavour => document[world.name()]["use"] = json!(path),
         }
         project.write(FILE, plugin);

@@ -42,7 +42,7 @@ fn native_code_text_and_broken_files_are_refused() {
         (b"\x7fELF\x02\x01\x01", "is native code, which is never accepted"),
         (b"(component)", "is not a WebAssembly file"),
         (b"\0asm\x0d\0\x01\0\xff", "is not a valid component"),
-        (b"\0asm\x01\0\0\0", "exports no plan, layout, guard or flavour"),
+        (b"\0asm\x01\0\0\0", "exports no plan, layout, guard, flavour or extension"),
     ];
     for (bytes, expected) in files {
         Trial::new(Plan, bytes.to_vec()).is_refused(&[FILE, expected]);

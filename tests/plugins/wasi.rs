@@ -156,6 +156,11 @@ fn the_clock_and_random_numbers_are_the_same_in_every_run() {
     let trial = trial(plugin, instructions);
     let logged = || {
         let ran = trial.engine("plan").success();
+        assert_eq!(
+            ran.stderr.matches("read the clock, which always says 1970").count(),
+            1,
+            "{ran}"
+        );
         ran.stderr.split_once(&format!("{FILE}: ")).unwrap().1.lines().next().unwrap().to_owned()
     };
     let first = logged();

@@ -30,6 +30,7 @@ mod load;
 mod machines;
 mod maintenance;
 mod platform;
+mod policies;
 mod released;
 mod runs;
 #[path = "../support/mod.rs"]

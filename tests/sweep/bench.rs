@@ -255,7 +255,13 @@ impl Bench {
         let site =
             Connection::with(&site, Policy::default(), Arc::new(fleet), self.sim.artefacts());
         let (store, loader) = (self.store.clone(), Arc::new(BuiltIns));
-        Runner { tenant: LOCAL_TENANT.to_owned(), site: site.unwrap(), store, loader }
+        Runner {
+            tenant: LOCAL_TENANT.to_owned(),
+            site: site.unwrap(),
+            store,
+            loader,
+            caller: Default::default(),
+        }
     }
 
     pub async fn plan(&self, goal: &Goal) -> Result<Planned> {

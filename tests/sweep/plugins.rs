@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
-use poolwright_model::plugin::{Answer, Flavour, Guard, Layout, PlanProgram, Plugin, PluginError};
+use poolwright_model::plugin::{
+    Answer, Extension, Flavour, Guard, Layout, PlanProgram, Plugin, PluginError,
+};
 use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use poolwright_model::wit::common::Description;
 use poolwright_model::wit::placing::{LayoutRequest, Placement};
@@ -57,6 +59,14 @@ impl Loader for BuiltIns {
 
     fn guard(&self, _: &PluginRef) -> Result<Arc<dyn Guard>> {
         Err(Failure::new("these tests have no guard"))
+    }
+
+    fn extension(&self, _: &PluginRef) -> Result<Arc<dyn Extension>> {
+        Err(Failure::new("these tests have no extension"))
+    }
+
+    fn resolve(&self, _: &poolwright_model::oci::Reference) -> Result<String> {
+        Err(Failure::new("these tests have no registry"))
     }
 
     fn flavour(&self, plugin: &PluginRef) -> Result<Arc<dyn Flavour>> {

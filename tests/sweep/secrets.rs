@@ -87,9 +87,9 @@ async fn no_secret_is_in_the_input_of_a_layout_a_guard_or_a_flavour() {
         let mut loaded =
             poolwright_runner::load(source, None, &BuiltIns, &Policy::default()).unwrap();
         let plugins = &mut loaded.plugins;
-        let (layout, flavour) = (plugins.layout.clone(), plugins.flavour.clone());
+        let (layout, flavour) = (plugins.layout.0.clone(), plugins.chain.flavour.clone());
         let spy = Arc::new(Spy { layout, flavour, heard: Mutex::default() });
-        (plugins.layout, plugins.flavour) = (spy.clone(), spy.clone());
+        (plugins.layout.0, plugins.chain.flavour) = (spy.clone(), spy.clone());
         plugins.guards.push((spy.clone(), json!({})));
         let runner = bench.runner(Tripwire::at(None));
         runner.plan(&loaded, &Default::default()).await.unwrap();

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::common::Host;
+use crate::facts;
 use crate::placing::Pool;
 
 const KEY: &str = "devices";
@@ -34,7 +34,7 @@ impl DeviceCount {
 impl Host {
     /// By kind.
     pub fn devices(&self) -> BTreeMap<String, DeviceCount> {
-        read(&self.extra)
+        facts::get(&self.extra, KEY).unwrap_or_default()
     }
 
     /// Leaves the rest of `extra` as it is.
@@ -46,21 +46,13 @@ impl Host {
 impl Pool {
     /// What each of its machines takes.
     pub fn devices(&self) -> Devices {
-        read(&self.extra)
+        facts::get(&self.extra, KEY).unwrap_or_default()
     }
 
     /// Leaves the rest of `extra` as it is.
     pub fn set_devices(&mut self, devices: &Devices) {
         write(&mut self.extra, devices);
     }
-}
-
-fn read<T: DeserializeOwned>(extra: &str) -> BTreeMap<String, T> {
-    #[derive(Deserialize)]
-    struct Extra<T> {
-        devices: BTreeMap<String, T>,
-    }
-    serde_json::from_str(extra).map(|extra: Extra<T>| extra.devices).unwrap_or_default()
 }
 
 fn write<T: Serialize>(extra: &mut String, devices: &BTreeMap<String, T>) {

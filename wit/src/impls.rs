@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::bootstrap::{Endpoint, Taint, TaintEffect};
 use crate::common::Problem;
+use crate::guarding::Finding;
 use crate::steps::{Part, Reference, Source, Text, Transform};
 
 impl Problem {
@@ -17,6 +18,20 @@ impl Problem {
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
+    }
+}
+
+impl Finding {
+    /// Points it at `path`, a JSON pointer into the cluster document.
+    #[must_use]
+    pub fn at(self, path: impl Into<String>) -> Self {
+        Self { path: Some(path.into()), ..self }
+    }
+
+    /// Adds what the user can do about it.
+    #[must_use]
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
     }
 }
 

@@ -3,7 +3,9 @@
 //! The host and the SDK both use these types, which are generated from the newest WIT version.
 
 pub mod devices;
+pub mod facts;
 mod impls;
+pub mod offers;
 
 mod generated {
     wit_bindgen::generate!({

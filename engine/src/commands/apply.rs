@@ -9,13 +9,14 @@ use poolwright_model::failure::Doing;
 use poolwright_model::plan::{Plan, Summary};
 use poolwright_model::text::count;
 use poolwright_model::{Failure, Result};
-use poolwright_runner::{Approval, Operator, Order, Outcome, Planned, Runner};
+use poolwright_runner::{Approval, Operator, Order, Outcome, Override, Planned, Runner};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Force, Shared};
+use crate::environment;
 use crate::ui::{self, progress::Progress};
 
 const INTERRUPTED: &str = "the run was interrupted";
@@ -29,9 +30,9 @@ pub async fn carry_out(
     report: Option<&Path>,
 ) -> Result<()> {
     let shared = &Shared { skip_bootstrap: order.intent.options.skip_bootstrap, ..shared.clone() };
-    let cancel = CancellationToken::new();
+    let (overriding, cancel) = (environment::overriding(shared)?, CancellationToken::new());
     let stop = stop_on_signal(cancel.clone())?;
-    let mut terminal = Terminal { shared, force, report, applying: None };
+    let mut terminal = Terminal { shared, force, report, overriding, applying: None };
     let outcome = runner.carry_out(order, &mut terminal, &cancel).await;
     stop.abort();
     let Some(Applying { plan, progress, began }) = terminal.applying else {
@@ -49,6 +50,7 @@ struct Terminal<'a> {
     shared: &'a Shared,
     force: &'a Force,
     report: Option<&'a Path>,
+    overriding: Option<Override>,
     applying: Option<Applying>,
 }
 
@@ -60,6 +62,10 @@ struct Applying {
 
 #[async_trait(?Send)]
 impl Operator for Terminal<'_> {
+    fn overriding(&self) -> Option<&Override> {
+        self.overriding.as_ref()
+    }
+
     fn show(&mut self, planned: &Planned) {
         ui::err(ui::plan::render(&planned.plan.summary, ui::Stream::Err));
     }

@@ -71,12 +71,18 @@ pub async fn backup(Backup { file, lock_wait, quiet, shared }: Backup) -> Result
     let environment = Environment::open(&shared, Access::Write).await?;
     let order = environment.runner.order_backup(cluster, place).await?;
 
+    let overriding = environment::overriding(&shared)?;
     let (cancel, began) = (CancellationToken::new(), Instant::now());
     let stop = stop_on_signal(cancel.clone())?;
     let lock_wait = Duration::from_secs(lock_wait.into());
     let shows_progress = !quiet && std::io::stderr().is_terminal();
-    let mut operator =
-        Unattended { lock_wait, shows_progress, progress: None, warnings: Mutex::default() };
+    let mut operator = Unattended {
+        overriding,
+        lock_wait,
+        shows_progress,
+        progress: None,
+        warnings: Mutex::default(),
+    };
     let outcome = environment.runner.carry_out(&order, &mut operator, &cancel).await;
     stop.abort();
     operator.progress.map(Progress::finish);
@@ -122,6 +128,7 @@ pub async fn backup(Backup { file, lock_wait, quiet, shared }: Backup) -> Result
 
 /// A backup changes nothing, so it has no plan to show and nothing to ask.
 struct Unattended {
+    overriding: Option<runner::Override>,
     lock_wait: Duration,
     shows_progress: bool,
     progress: Option<Progress>,
@@ -141,6 +148,10 @@ impl Watcher for Unattended {
 
 #[async_trait(?Send)]
 impl Operator for Unattended {
+    fn overriding(&self) -> Option<&runner::Override> {
+        self.overriding.as_ref()
+    }
+
     fn lock_wait(&self) -> Duration {
         self.lock_wait
     }

@@ -10,6 +10,7 @@ use poolwright_runner::{Order, SavedPlan, check_name};
 use serde_json::json;
 
 use super::destination;
+use super::plugin::Recorder;
 use crate::cli::{Plan, RunArgs, WithSource};
 use crate::environment::{self, Access, Environment};
 use crate::source::{self, Read};
@@ -18,14 +19,21 @@ use crate::ui;
 pub const CHANGES: u8 = 2;
 
 /// What `plan` and `run` are asked for.
-pub async fn ordered(args: &RunArgs, access: Access) -> Result<(Environment, Order)> {
+pub async fn ordered(
+    args: &RunArgs,
+    access: Access,
+    recorder: Option<&Recorder>,
+) -> Result<(Environment, Order)> {
     let shared = &args.target.shared;
     if let Some(path) = &args.report {
         destination::check(path, "report", ui::report::is_report)?;
     }
     let name = source::name(args.target.source()?, shared)?;
     let read = source::read(&name).await?;
-    let environment = Environment::open(shared, access).await?;
+    let mut environment = Environment::open(shared, access).await?;
+    if let Some(recorder) = recorder {
+        environment.runner.loader = recorder.around(environment.runner.loader);
+    }
     let (runner, options) = (&environment.runner, args.options());
     let order = match read {
         Read::Source(source) => {
@@ -53,8 +61,16 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
             !matches!(SavedPlan::read(bytes), Ok(None))
         })?;
     }
-    let (environment, order) = ordered(&args.run, Access::Read).await?;
-    let planned = environment.runner.propose(&order).await?;
+    let recorder = args.save_fixtures.as_deref().map(Recorder::new);
+    let planning = async {
+        let (environment, order) = ordered(&args.run, Access::Read, recorder.as_ref()).await?;
+        let planned = environment.runner.propose(&order).await?;
+        Ok::<_, Failure>((environment, order, planned))
+    };
+    // The input that a plugin fails on makes the most useful fixture.
+    let (planning, saved) = (planning.await, recorder.as_ref().map(Recorder::save));
+    let (environment, order, planned) = planning?;
+    saved.transpose()?;
     let summary = &planned.plan.summary;
 
     if shared.json {
@@ -92,9 +108,10 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
 pub async fn validate(args: WithSource) -> Result<()> {
     let (path, shared) = (args.source()?, &args.shared);
     let source = source::read(&source::name(path, shared)?).await?.into_source()?;
-    let (policy, limits) = environment::offline_policy(shared)?;
-    let cluster =
-        poolwright_runner::load(source, None, &environment::library(limits)?, &policy)?.cluster;
+    let policy = environment::offline_policy(shared.site.as_deref())?;
+    let loaded = poolwright_runner::load(source, None, &environment::library(&policy)?, &policy)?;
+    loaded.warnings.iter().for_each(|warning| ui::note(&format!("warning: {warning}")));
+    let cluster = loaded.cluster;
     let machines = cluster.pools.values().map(|pool| pool.size as usize).sum();
     if shared.json {
         let pools = cluster.pools.len();

@@ -12,7 +12,7 @@ use crate::environment::{self, Access, Environment};
 use crate::{source, ui};
 
 pub async fn run(args: RunArgs) -> Result<()> {
-    let (environment, order) = ordered(&args, Access::Write).await?;
+    let (environment, order) = ordered(&args, Access::Write, None).await?;
     let (runner, shared) = (&environment.runner, &args.target.shared);
     carry_out(runner, &order, shared, &args.force, args.report.as_deref()).await?;
     if order.intent.goal == Goal::Converge && !order.intent.options.skip_bootstrap {

@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use poolwright_model::failure::Doing;
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// The site file [default: the PROXMOX_VE_* or OS_* variables]
-    #[arg(long, value_name = "FILE", env = "POOLWRIGHT_SITE", conflicts_with = "simulate")]
+    #[arg(long, value_name = "FILE", env = "POOLWRIGHT_SITE")]
     site: Option<PathBuf>,
     #[command(flatten)]
     database: Database,
@@ -85,16 +86,18 @@ pub async fn run(args: Args) -> Result<()> {
     let (site, sim) = match args.database.location()? {
         Location::Folder(folder) if args.database.simulate => {
             ui::note("This is a simulation: no real site or machine is contacted.");
+            let policy = args.site.as_deref().map(poolwright_runner::read_policy).transpose()?;
             let persist = Some(folder.join("site"));
             let sim = Sim::start(poolwright_sim::Options { persist, ..Default::default() }).await?;
-            (simulated(&sim), Some(sim))
+            let (provider, policy) = (Arc::new(sim.site()), policy.unwrap_or_default());
+            (Site { provider, bastion: None, policy }, Some(sim))
         }
         _ => (poolwright_runner::read_site(args.site.as_deref())?, None),
     };
     let config = Config {
         simulated: sim.as_ref().map(|sim| (sim.fleet(), sim.artefacts())),
         store: args.database.open().await?,
-        library: environment::library(site.limits)?,
+        library: environment::library(&site.policy)?,
         site,
         compiler: std::env::current_exe().doing("finding the engine's own executable")?,
         cache: environment::cache_folder()?.join("tenants"),
@@ -109,10 +112,4 @@ pub async fn run(args: Args) -> Result<()> {
     let scheme = if tls.is_some() { "https" } else { "http" };
     ui::note(&format!("Listening on {scheme}://{}", listener.local_addr().doing(listening)?));
     poolwright_server::serve(config, listener, tls, stop).await
-}
-
-fn simulated(sim: &Sim) -> Site {
-    let (bastion, proxy, host_labels, closed_hosts, guards, grants, limits) = Default::default();
-    let provider = std::sync::Arc::new(sim.site());
-    Site { provider, bastion, proxy, host_labels, closed_hosts, guards, grants, limits }
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use poolwright_model::cluster::plugin_places;
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
-use poolwright_model::{Failure, Result};
-use poolwright_runner::{Document, Outcome, check_name};
+use poolwright_model::{Failure, Result, oci};
+use poolwright_runner::{Document, Outcome, check_name, overridden};
 use poolwright_server::Client;
 use poolwright_server::api::{
     Approval, File, Goal, Phase, Program, Review, Run, RunOptions, Source, Submission, Trust,
@@ -21,8 +22,8 @@ use super::apply::{conclude, confirm, stop_on_signal};
 use super::plan::CHANGES;
 use super::{access, doctor, trust};
 use crate::cli::{self, Command, Force, Shared};
-use crate::source;
 use crate::ui::{self, progress::Progress};
+use crate::{environment, source};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -56,7 +57,12 @@ pub async fn dispatch(command: Command, url: Url, shared: Shared) -> Result<Exit
     let client = Client::new(url, token.trim().into(), authority.transpose()?.as_deref())?;
     let served = Served { client, shared };
     match command {
-        Command::Plan(args) if args.out.is_none() && args.run.report.is_none() && !args.steps => {
+        Command::Plan(args)
+            if args.out.is_none()
+                && args.save_fixtures.is_none()
+                && args.run.report.is_none()
+                && !args.steps =>
+        {
             return served.plan(&args).await;
         }
         Command::Doctor(args) => {
@@ -107,7 +113,9 @@ pub async fn dispatch(command: Command, url: Url, shared: Shared) -> Result<Exit
         Command::Talosconfig(_) => served.output("talosconfig").await,
         Command::Output(args) => served.output(&args.name).await,
         Command::Inventory(_) => ui::json(&served.client.inventory().await?),
-        _ => Err(Failure::invalid("--out, --steps and --report do not work through a server")),
+        _ => Err(Failure::invalid(
+            "--out, --steps, --report and --save-fixtures do not work through a server",
+        )),
     }
     .map(|()| ExitCode::SUCCESS)
 }
@@ -171,10 +179,13 @@ impl Served {
             ui::err(ui::plan::render(&plan.summary, ui::Stream::Err));
         }
         let plan = self.approvable(&run)?;
+        overridden(&plan.summary, environment::overriding(&self.shared)?.as_ref())?;
         confirm(&plan.summary, plan.destroys, &self.shared, force).await?;
         let cancel = CancellationToken::new();
         let stop = stop_on_signal(cancel.clone())?;
-        let approval = Approval { digest: plan.digest.clone(), allow_removal: true };
+        let override_reason = self.shared.override_reason.clone();
+        let approval =
+            Approval { digest: plan.digest.clone(), allow_removal: true, override_reason };
         self.client.approve(&run.id, &approval).await?;
         let (progress, began) = (Progress::new(plan.actions.clone(), false), Instant::now());
         let ended = self.follow(&run.id, Some(&progress), &cancel).await;
@@ -235,14 +246,18 @@ impl Served {
 
     /// `source` is a plan program or a cluster file.
     async fn upload(&self, source: &Path) -> Result<Source> {
-        let bytes = read(source)?;
-        if !bytes.starts_with(b"\0asm") {
-            self.refuse_inputs()?;
-            return self.cluster_file(source).await.map(Source::Document);
-        }
+        let digest = match source.to_str().filter(|name| name.starts_with(oci::SCHEME)) {
+            Some(reference) => reference.to_owned(),
+            None => match read(source)? {
+                bytes if bytes.starts_with(b"\0asm") => self.client.upload(bytes).await?,
+                _ => {
+                    self.refuse_inputs()?;
+                    return self.cluster_file(source).await.map(Source::Document);
+                }
+            },
+        };
         let Shared { set, values, .. } = &self.shared;
         let values = values.iter().map(|path| text_file(path)).collect::<Result<_>>()?;
-        let digest = self.client.upload(bytes).await?;
         Ok(Source::Program(Program { digest, values, sets: set.clone() }))
     }
 
@@ -275,11 +290,12 @@ impl Served {
         let file = text_file(path)?;
         let written = Document::parse(&file.name, &file.text)?;
         let mut value = written.value().clone();
-        let guards =
-            (0..value["guards"].as_array().map_or(0, Vec::len)).map(|n| format!("/guards/{n}"));
-        for plugin in guards.chain(["/flavour".into(), "/layout".into()]) {
+        let [guards, extensions] =
+            ["guards", "extensions"].map(|key| value[key].as_array().map_or(0, Vec::len));
+        for plugin in plugin_places(guards, extensions) {
             if let Some(named) = value.pointer_mut(&format!("{plugin}/use"))
-                && let Some(local) = named.as_str().filter(|name| name.ends_with(".wasm"))
+                && let Some(local) =
+                    named.as_str().filter(|name| name.ends_with(".wasm") && !name.contains("://"))
             {
                 let bytes = read(&path.parent().unwrap_or(path).join(local))?;
                 if !bytes.starts_with(b"\0asm") {

@@ -23,7 +23,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Create a tenant, or replace its grants and quotas, from a tenant file
+    /// Create a tenant, or replace its grants, quotas and guards, from a tenant file
     #[command(alias = "create")]
     Set { tenant: String, file: PathBuf },
     /// Print each tenant's grants and quotas, as JSON

@@ -1,7 +1,9 @@
 //! A plan in words.
 
 use poolwright_model::outlook::{FieldChange, ObjectAction};
-use poolwright_model::plan::{Change, Difference, ErasedDisk, HostLoad, Subject, Summary, Verb};
+use poolwright_model::plan::{
+    Change, Difference, ErasedDisk, GuardFinding, HostLoad, Subject, Summary, Verb,
+};
 use poolwright_model::text::count;
 use poolwright_model::units::Size;
 
@@ -41,30 +43,40 @@ pub fn render(summary: &Summary, stream: Stream) -> String {
         text.push_str(&indented(&table(&[], plugins)));
     }
 
-    let warnings = summary.warnings.iter().map(|warning| (false, warning.clone()));
-    let findings = summary.findings.iter().map(|finding| {
-        (
-            finding.deny,
-            format!("{}: {} (guard `{}`)", finding.subject, finding.message, finding.guard),
-        )
-    });
+    let line = |label: &str, message: &str| {
+        let style = if label == "warning" { stream.style().yellow() } else { stream.style().red() };
+        format!("{} {}\n", style.bold().apply_to(format!("{label}:")), inline(message))
+    };
+    let mut notes = String::from_iter(summary.warnings.iter().map(|it| line("warning", it)));
+    for finding in &summary.findings {
+        let GuardFinding { subject, message, guard, .. } = finding;
+        notes += &line(severity(finding), &format!("{subject}: {message} (guard `{guard}`)"));
+        notes.extend(details(finding).map(|detail| format!("  {}\n", inline(&detail))));
+    }
     let removal = summary.mass_removal.iter().chain(&summary.loss);
-    let removal = removal.map(|why| (false, format!("take care: {why}")));
-    for (index, (deny, message)) in warnings.chain(findings).chain(removal).enumerate() {
-        let label = match deny {
-            true => stream.style().red().bold().apply_to("denied:"),
-            false => stream.style().yellow().bold().apply_to("warning:"),
-        };
-        text.push_str(&format!(
-            "{}{label} {}\n",
-            if index == 0 { "\n" } else { "" },
-            inline(&message)
-        ));
+    notes.extend(removal.map(|why| line("warning", &format!("take care: {why}"))));
+    if !notes.is_empty() {
+        text += &format!("\n{notes}");
     }
     if !summary.changes.is_empty() {
         text.push('\n');
     }
     text
+}
+
+fn severity(finding: &GuardFinding) -> &'static str {
+    match (finding.deny, finding.needs_approval) {
+        (true, _) => "denied",
+        (_, true) => "needs approval",
+        _ => "warning",
+    }
+}
+
+/// Its place in the cluster file, and its hint.
+pub fn details(finding: &GuardFinding) -> impl Iterator<Item = String> {
+    let path = finding.path.iter().map(|path| path.trim_start_matches('/').replace('/', "."));
+    path.map(|path| format!("at: {path}"))
+        .chain(finding.hint.iter().map(|it| format!("hint: {it}")))
 }
 
 pub fn headline(summary: &Summary) -> String {

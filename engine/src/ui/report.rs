@@ -45,9 +45,15 @@ pub fn write(path: &Path, plan: &Plan, events: Option<&[Event]>, simulated: bool
 fn findings(summary: &Summary) -> Markup {
     html! {
         @for finding in &summary.findings {
-            p class=(if finding.deny { "deny" } else { "warn" }) {
-                b { @if finding.deny { "Denied by " } @else { "Warning from " } (finding.guard) }
+            p class=(if finding.deny || finding.needs_approval { "deny" } else { "warn" }) {
+                b {
+                    @if finding.deny { "Denied by " }
+                    @else if finding.needs_approval { "Approval wanted by " }
+                    @else { "Warning from " }
+                    (finding.guard)
+                }
                 " " (finding.subject) ": " (finding.message)
+                @for detail in super::plan::details(finding) { br; (detail) }
             }
         }
         @for warning in &summary.warnings { p.warn { b { "Warning" } " " (warning) } }

@@ -31,7 +31,8 @@ class Guard(exports.Guard):
         budget = prices["budget"]
         message = f"costs {cost:.2f} a month, and the budget is {budget:.2f}"
         if cost > budget:
-            return [Finding(Severity.DENY, review.cluster, message)]
+            hint = "ask for fewer or smaller machines"
+            return [Finding(Severity.DENY, review.cluster, message, "/pools", hint)]
         if cost > 0.8 * budget:
-            return [Finding(Severity.WARN, review.cluster, message)]
+            return [Finding(Severity.WARN, review.cluster, message, None, None)]
         return []

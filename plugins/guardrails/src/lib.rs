@@ -1,12 +1,16 @@
 //! The built-in guard.
 
+mod window;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_sdk::guard::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// Enforces common house rules: quotas, images, versions, labels, spread and deletions.
+use crate::window::Window;
+
+/// Enforces common house rules: quotas, images, versions, labels, spread, deletions and change windows.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Guardrails {
@@ -26,6 +30,13 @@ pub struct Guardrails {
     pub max_deletions: Option<usize>,
     /// The most machines that one run may replace.
     pub max_replacements: Option<usize>,
+    /// The most of any one pool that one run may delete, in per cent.
+    #[schemars(range(max = 100))]
+    pub max_deletions_percent: Option<usize>,
+    /// When existing machines may be interrupted, such as `Sat-Sun 02:00-06:00 Europe/Berlin`. At
+    /// other times that needs approval.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub windows: Option<Vec<Window>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -60,6 +71,8 @@ impl Default for Guardrails {
             failure_domains: None,
             max_deletions: None,
             max_replacements: None,
+            max_deletions_percent: None,
+            windows: None,
         }
     }
 }
@@ -67,7 +80,7 @@ impl Default for Guardrails {
 impl Guard for Guardrails {
     const NAME: &str = "guardrails";
 
-    fn check(&self, review: &Review) -> Answer<Vec<Finding>> {
+    fn check_in_detail(&self, review: &Review) -> Answer<Vec<DetailedFinding>> {
         let mut pools: BTreeMap<&str, Vec<&PlannedMachine>> = BTreeMap::new();
         for machine in remaining(review) {
             pools.entry(&machine.pool).or_default().push(machine);
@@ -80,6 +93,11 @@ impl Guard for Guardrails {
             findings.extend(self.check_labels(pool, machines));
         }
         findings.extend(self.failure_domains.iter().flat_map(|rule| rule.check(review, &pools)));
+        let mut findings = Vec::from_iter(findings.into_iter().map(DetailedFinding::from));
+        findings.extend(self.check_deleted_share(review));
+        if let Some(windows) = &self.windows {
+            findings.extend(window::check(windows, review)?);
+        }
         Ok(findings)
     }
 }
@@ -118,6 +136,27 @@ impl Guardrails {
             Some(format!("this run {verb} {count} of its machines, and the most is {most}"))
         });
         broken.map(|message| deny(&review.cluster, message)).collect()
+    }
+
+    fn check_deleted_share(&self, review: &Review) -> Vec<DetailedFinding> {
+        let Some(most) = self.max_deletions_percent else { return Vec::new() };
+        let mut pools: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+        for machine in review.machines.iter().filter(|m| m.change != Change::Create && !m.surge) {
+            let (deleted, all) = pools.entry(&machine.pool).or_default();
+            *deleted += usize::from(machine.change == Change::Delete);
+            *all += 1;
+        }
+        let over = pools.into_iter().filter(|(_, (deleted, all))| deleted * 100 > most * all);
+        over.map(|(pool, (deleted, all))| {
+            let message = format!(
+                "this run deletes {deleted} of its {all} machines, and the most is {most}%"
+            );
+            deny(pool, message).at(format!("/pools/{pool}/size")).hint(match most * all / 100 {
+                0 => "even one is too many: raise `max-deletions-percent`".to_owned(),
+                allowed => format!("delete at most {allowed} in this run"),
+            })
+        })
+        .collect()
     }
 
     /// Machines that already run a withdrawn image get a warning, so that other work can go on.

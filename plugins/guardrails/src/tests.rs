@@ -85,3 +85,61 @@ fn one_rack_may_not_hold_a_whole_pool_or_the_quorum() {
     ];
     assert_eq!(check(&review), expected);
 }
+
+#[test]
+fn deletions_are_capped_as_a_share_of_each_pool() {
+    let deleting = |n| {
+        let changes = [vec![Change::None], vec![Change::Delete; n], vec![Change::None; 8]].concat();
+        let review = changed(review(json!({ "max-deletions-percent": 25 }), 1, 8), &changes);
+        call::check_in_detail::<Guardrails>(&review).unwrap()
+    };
+    assert_eq!(deleting(2), []);
+    let denial = deny("workers", "this run deletes 3 of its 8 machines, and the most is 25%");
+    assert_eq!(
+        deleting(3),
+        [denial.at("/pools/workers/size").hint("delete at most 2 in this run")]
+    );
+}
+
+/// A run that interrupts a machine this many minutes after 00:00 UTC on Saturday, 2 January 2027.
+fn interrupting(window: &str, minutes: i64) -> Answer<Vec<Finding>> {
+    let mut review = review(json!({ "windows": [window] }), 1, 1);
+    let (unix, offsets) =
+        (1_798_848_000 + minutes * 60, json!({ "UTC": 0, "Europe/Berlin": 3600 }));
+    review.extra = json!({ "time": { "utc": "", "unix": unix, "offsets": offsets } }).to_string();
+    review.machines[1].extra = json!({ "interrupted": true }).to_string();
+    call::check::<Guardrails>(&review)
+}
+
+#[test]
+fn a_window_has_its_start_but_not_its_end_and_may_pass_midnight() {
+    const DAY: i64 = 24 * 60;
+    for (window, open, closed) in [
+        ("Sat-Sun 02:00-06:00 Europe/Berlin", [60, DAY + 299], [59, 300, 2 * DAY + 60]),
+        ("sunday 22:00-02:00 UTC", [DAY + 1320, 2 * DAY + 119], [60, DAY + 60, 2 * DAY + 120]),
+        ("Wed, Fri-Mon 00:00-24:00 UTC", [-DAY, 3 * DAY - 1], [-DAY - 1, 3 * DAY, 5 * DAY]),
+    ] {
+        for minutes in open {
+            assert_eq!(interrupting(window, minutes), Ok(vec![]), "{window} {minutes}");
+        }
+        let message = "this run interrupts demo-workers-1, and no change window is open";
+        for minutes in closed {
+            let held = Ok(vec![needs_approval("demo", message)]);
+            assert_eq!(interrupting(window, minutes), held, "{window} {minutes}");
+        }
+    }
+}
+
+#[test]
+fn a_window_that_cannot_be_read_is_refused() {
+    for window in
+        ["Sat 02:00-06:00", "Sa 02:00-06:00 UTC", "Sat 02:00-25:00 UTC", "Sat 02:00-02:00 UTC"]
+    {
+        assert!(
+            interrupting(window, 0).unwrap_err()[0].message.contains("is not like"),
+            "{window}"
+        );
+    }
+    let unknown = interrupting("Sat 02:00-06:00 Europe/Berln", 0).unwrap_err();
+    assert_eq!(unknown[0].message, "there is no time zone `Europe/Berln`");
+}

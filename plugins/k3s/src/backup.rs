@@ -1,9 +1,9 @@
 //! Saving the datastore, and starting the servers afresh around it.
 
-use poolwright_linux::outside::support;
-use poolwright_linux::script::{APT, AWAIT, FETCH, FILES, Script};
-use poolwright_linux::{script, vip, withdraw};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::outside::support;
+use poolwright_sdk::linux::script::{APT, AWAIT, FETCH, FILES, Script};
+use poolwright_sdk::linux::{script, vip, withdraw};
 
 use crate::certificates::KUBE_VIP_PROCESS;
 use crate::install::{SERVICE, START_SECONDS};

@@ -1,9 +1,9 @@
 //! When certificates end, renewing them, and the names in the API's.
 
-use poolwright_linux::network::certificate_names;
-use poolwright_linux::script::{AWAIT, FILES, Script};
-use poolwright_linux::{diagnose, script, vip};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::network::certificate_names;
+use poolwright_sdk::linux::script::{AWAIT, FILES, Script};
+use poolwright_sdk::linux::{diagnose, script, vip};
 
 use crate::Node;
 use crate::install::{SERVICE, START_SECONDS};

@@ -1,8 +1,8 @@
 //! k3s's configuration files.
 
-use poolwright_linux::network::{certificate_names, is_dual_stack, node_addresses};
-use poolwright_linux::outside::support;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::network::{certificate_names, is_dual_stack, node_addresses};
+use poolwright_sdk::linux::outside::support;
 
 use crate::settings::{Registries, Store};
 use crate::{DATASTORE_ENDPOINT, Node, REGISTRIES};

@@ -1,9 +1,9 @@
 //! Installing, reconfiguring and upgrading k3s.
 
-use poolwright_linux::check::{Problems, setting};
-use poolwright_linux::script::{AWAIT, FETCH, FILES, INSTALL_SECONDS, Script};
-use poolwright_linux::{interface, script};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, setting};
+use poolwright_sdk::linux::script::{AWAIT, FETCH, FILES, INSTALL_SECONDS, Script};
+use poolwright_sdk::linux::{interface, script};
 
 use crate::Node;
 use crate::config::REGISTRIES_FILE;

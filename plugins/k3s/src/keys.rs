@@ -1,6 +1,6 @@
 //! Which keys of k3s's `config.yaml` users may set, and where.
 
-use poolwright_linux::check::Problems;
+use poolwright_sdk::linux::check::Problems;
 use serde_json::Value;
 
 use crate::settings::Config;

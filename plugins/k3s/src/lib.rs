@@ -11,11 +11,11 @@ mod release;
 mod settings;
 mod upgrade;
 
-use poolwright_linux::check::{debian_like, machines_of, pool_settings};
-use poolwright_linux::diagnose;
-use poolwright_linux::network::{NODES, check_family};
-use poolwright_linux::outside::{self, SUPPORT, support};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{debian_like, machines_of, pool_settings};
+use poolwright_sdk::linux::diagnose;
+use poolwright_sdk::linux::network::{NODES, check_family};
+use poolwright_sdk::linux::outside::{self, SUPPORT, support};
 
 pub use settings::K3s;
 use settings::Store;
@@ -44,6 +44,7 @@ impl Flavour for K3s {
             Store::External => (Datastore::External, &[]),
         };
         let mut blueprint = self.system(cluster).blueprint(datastore, watches, peers)?;
+        declare::endpoints(&mut blueprint, &[Served::Vip, Served::Balancer]);
         if self.datastore == Store::Support {
             support::share_with_control_planes(&mut blueprint);
         }

@@ -2,11 +2,11 @@
 //!
 //! k3s takes up an unfinished start where it stopped, so nothing here resets a machine.
 
-use poolwright_linux::outside::{after_endpoint, support};
-use poolwright_linux::script::{AWAIT, FILES, MEMBERS, Script};
-use poolwright_linux::vip::KubeVip;
-use poolwright_linux::{diagnose, script, withdraw};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::outside::{after_endpoint, support};
+use poolwright_sdk::linux::script::{AWAIT, FILES, MEMBERS, Script};
+use poolwright_sdk::linux::vip::KubeVip;
+use poolwright_sdk::linux::{diagnose, script, withdraw};
 
 use crate::install::{SERVICE, START_SECONDS};
 use crate::settings::Store;

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use poolwright_linux::check::{Problems, pool_setting, pool_settings, setting};
-use poolwright_linux::network::NODES;
-use poolwright_linux::preflight::{kubelet_problems, node_port_problem};
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::kubernetes::{Flags, Ranges, takes_large_service_ranges};
+use poolwright_sdk::linux::check::{Problems, pool_setting, pool_settings, setting};
+use poolwright_sdk::linux::network::NODES;
+use poolwright_sdk::linux::preflight::{kubelet_problems, node_port_problem};
 use serde_json::Value;
 
 use crate::release::Release;

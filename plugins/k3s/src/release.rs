@@ -1,6 +1,6 @@
 //! A release of k3s, such as `v1.34.1+k3s1`.
 
-use poolwright_linux::check::kubernetes_minor;
+use poolwright_sdk::linux::check::kubernetes_minor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Release {

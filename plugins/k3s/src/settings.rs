@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use poolwright_linux::check::{Problems, machines_of, pool_setting, setting};
-use poolwright_linux::login::{Login, Logins};
-use poolwright_linux::network::{self, NODES};
-use poolwright_linux::outside::SUPPORT;
-use poolwright_linux::proxy::{Proxy, check_url};
-use poolwright_linux::sources::Sources;
-use poolwright_linux::system::{DEFAULT_DNS_DOMAIN, System};
-use poolwright_linux::vip;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, machines_of, pool_setting, setting};
+use poolwright_sdk::linux::login::{Login, Logins};
+use poolwright_sdk::linux::network::{self, NODES};
+use poolwright_sdk::linux::outside::SUPPORT;
+use poolwright_sdk::linux::proxy::{Proxy, check_url};
+use poolwright_sdk::linux::sources::Sources;
+use poolwright_sdk::linux::system::{DEFAULT_DNS_DOMAIN, System};
+use poolwright_sdk::linux::vip;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -1,8 +1,8 @@
 //! What is checked before an upgrade takes any node out of service.
 
-use poolwright_linux::script;
-use poolwright_linux::script::Script;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::script;
+use poolwright_sdk::linux::script::Script;
 
 use crate::Node;
 use crate::install::VERSION;

@@ -1,9 +1,9 @@
 //! Saving etcd and the cluster's keys, and starting afresh from them.
 
-use poolwright_linux::script::{AWAIT, FILES, Script};
-use poolwright_linux::withdraw::FIREWALL;
-use poolwright_linux::{script, vip};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::script::{AWAIT, FILES, Script};
+use poolwright_sdk::linux::withdraw::FIREWALL;
+use poolwright_sdk::linux::{script, vip};
 
 use crate::membership::KUBEADM_SECONDS;
 use crate::scripts::{COMPONENTS, ETCD, KUBELET, LOCAL_API, PROGRESS, RESET_NODE, SCRATCH};

@@ -1,9 +1,9 @@
 //! The certificates' lifetime, and their renewal.
 
-use poolwright_linux::check::{Problems, setting};
-use poolwright_linux::script;
-use poolwright_linux::script::{AWAIT, FILES, Script};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, setting};
+use poolwright_sdk::linux::script;
+use poolwright_sdk::linux::script::{AWAIT, FILES, Script};
 
 use crate::scripts::{COMPONENTS, CONFIGURATION, SCRATCH};
 use crate::{KUBELET_LOGIN, Kubeadm, Node};

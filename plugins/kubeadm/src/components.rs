@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use poolwright_linux::check::{Problems, setting};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, setting};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -1,8 +1,8 @@
 //! kubeadm's configuration documents.
 
-use poolwright_linux::API_PORT;
-use poolwright_linux::network::{certificate_names, node_addresses};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::API_PORT;
+use poolwright_sdk::linux::network::{certificate_names, node_addresses};
 
 use crate::components::Component;
 use crate::settings::Flags;

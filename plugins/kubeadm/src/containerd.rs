@@ -1,9 +1,9 @@
 //! containerd: which release runs, whether it is new enough, and its configuration.
 
-use poolwright_linux::check::{Problems, kubernetes_minor, setting};
-use poolwright_linux::script;
-use poolwright_linux::script::{FILES, Script};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, kubernetes_minor, setting};
+use poolwright_sdk::linux::script;
+use poolwright_sdk::linux::script::{FILES, Script};
 
 use crate::scripts::{LOCAL_API, SCRATCH, VERSION};
 use crate::{Kubeadm, Node};

@@ -1,7 +1,7 @@
 //! The default pod network: flannel over VXLAN.
 
-use poolwright_linux::network::is_ipv6;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::network::is_ipv6;
 
 use crate::Kubeadm;
 

@@ -1,9 +1,9 @@
 //! Installing and upgrading kubeadm, kubelet and kubectl.
 
-use poolwright_linux::check::{Problems, kubernetes_minor, setting};
-use poolwright_linux::script;
-use poolwright_linux::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, kubernetes_minor, setting};
+use poolwright_sdk::linux::script;
+use poolwright_sdk::linux::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 
 use crate::scripts::{KUBELET, PROGRESS, VERSION};
 use crate::settings::{Cni, Install};

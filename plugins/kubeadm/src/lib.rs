@@ -14,10 +14,10 @@ mod registries;
 mod scripts;
 mod settings;
 
-use poolwright_linux::check::{debian_like, pool_settings};
-use poolwright_linux::network::{NODES, check_family};
-use poolwright_linux::{diagnose, outside};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{debian_like, pool_settings};
+use poolwright_sdk::linux::network::{NODES, check_family};
+use poolwright_sdk::linux::{diagnose, outside};
 
 use settings::Cni;
 pub use settings::Kubeadm;
@@ -43,6 +43,7 @@ impl Flavour for Kubeadm {
     fn for_cluster(&self, cluster: &Cluster, peers: &[Peer]) -> Answer<Blueprint> {
         self.check(cluster)?;
         let mut blueprint = self.system(cluster).blueprint(Datastore::Voting, &[], peers)?;
+        declare::endpoints(&mut blueprint, &[Served::Vip, Served::Balancer]);
         let passing = [
             declare::token(TOKEN, &[6, 16]).for_roles(NODES),
             declare::random_bytes(CERTIFICATE_KEY, 32).for_roles(&[CONTROL_PLANE]),

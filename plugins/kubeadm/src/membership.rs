@@ -1,11 +1,11 @@
 //! How machines found, join and leave the cluster.
 
-use poolwright_linux::network::speaks_ipv6;
-use poolwright_linux::outside::after_endpoint;
-use poolwright_linux::script::{AWAIT, FILES, MEMBERS, Script};
-use poolwright_linux::vip::KubeVip;
-use poolwright_linux::{interface, script, withdraw};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::network::speaks_ipv6;
+use poolwright_sdk::linux::outside::after_endpoint;
+use poolwright_sdk::linux::script::{AWAIT, FILES, MEMBERS, Script};
+use poolwright_sdk::linux::vip::KubeVip;
+use poolwright_sdk::linux::{interface, script, withdraw};
 
 use crate::scripts::{COMPONENTS, ETCD, LOCAL_API, PROGRESS, RESET_NODE, SCRATCH};
 use crate::{CA_HASH, Node};

@@ -2,13 +2,15 @@
 
 use std::net::Ipv6Addr;
 
-use poolwright_linux::check::{Problems, kubernetes_minor, pool_setting, pool_settings, setting};
-use poolwright_linux::network::{NODES, is_host};
-use poolwright_linux::preflight::{is_subdomain, kubelet_problems, node_port_problem};
 use poolwright_sdk::Size;
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::ipnet::IpNet;
 use poolwright_sdk::kubernetes::{Flags, Ranges};
+use poolwright_sdk::linux::check::{
+    Problems, kubernetes_minor, pool_setting, pool_settings, setting,
+};
+use poolwright_sdk::linux::network::{NODES, is_host};
+use poolwright_sdk::linux::preflight::{is_subdomain, kubelet_problems, node_port_problem};
 
 use crate::components::Component;
 use crate::settings::{Cni, Kubeadm, Pool};

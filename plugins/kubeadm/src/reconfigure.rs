@@ -1,9 +1,9 @@
 //! Keeps a running cluster in step with its settings, and checks its control planes.
 
-use poolwright_linux::script::{AWAIT, FILES, Script};
-use poolwright_linux::withdraw::FIREWALL;
-use poolwright_linux::{diagnose, script, vip};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::script::{AWAIT, FILES, Script};
+use poolwright_sdk::linux::withdraw::FIREWALL;
+use poolwright_sdk::linux::{diagnose, script, vip};
 
 use crate::Node;
 use crate::scripts::{COMPONENTS, CONFIGURATION, LOCAL_API, MANIFESTS, SCRATCH};

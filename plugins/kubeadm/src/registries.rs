@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use poolwright_linux::check::Problems;
-use poolwright_linux::login::{Login, Logins, check_registry, registry_setting};
-use poolwright_linux::proxy::check_url;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::Problems;
+use poolwright_sdk::linux::login::{Login, Logins, check_registry, registry_setting};
+use poolwright_sdk::linux::proxy::check_url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

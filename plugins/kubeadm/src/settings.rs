@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use poolwright_linux::check::{Problems, kubernetes_minor, pool_setting, setting};
-use poolwright_linux::network::{self, NODES};
-use poolwright_linux::proxy::{Proxy, check_url};
-use poolwright_linux::sources::Sources;
-use poolwright_linux::system::{DEFAULT_DNS_DOMAIN, System};
-use poolwright_linux::vip;
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::check::{Problems, kubernetes_minor, pool_setting, setting};
+use poolwright_sdk::linux::network::{self, NODES};
+use poolwright_sdk::linux::proxy::{Proxy, check_url};
+use poolwright_sdk::linux::sources::Sources;
+use poolwright_sdk::linux::system::{DEFAULT_DNS_DOMAIN, System};
+use poolwright_sdk::linux::vip;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -15,7 +15,7 @@ fn racked(racks: &[&str], control_planes: u32, workers: u32) -> LayoutRequest {
 }
 
 fn by_rack() -> Spread {
-    Spread { by: Some("rack".into()) }
+    Spread { by: Some("rack".into()), ..Spread::default() }
 }
 
 #[test]
@@ -78,4 +78,28 @@ fn a_full_site_is_refused_with_the_numbers() {
     let expected = "there is room for 63 of the 70 new machines of `workers`: \
                     pve1 has 0 B of memory left where a machine needs 4 GiB";
     assert_eq!(problems[0].message, expected);
+}
+
+#[test]
+fn control_planes_avoid_those_of_other_clusters_and_tenants_but_first_of_all_each_other() {
+    let apart = Spread { apart_from_other_clusters: true, ..Spread::default() };
+    let mut request = layout_request(inventory(4), 3, 0);
+    request.inventory.hosts[0].extra =
+        r#"{"guests":{"clusters":{"shop":{"control-plane":2}}}}"#.into();
+    request.inventory.hosts[1].extra = r#"{"guests":{"other-tenants":{"control-plane":1}}}"#.into();
+    request.inventory.hosts[2].extra = r#"{"guests":{"clusters":{"shop":{"worker":9}}}}"#.into();
+    assert_eq!(hosts(&apart, &request), ["pve3", "pve4", "pve2"]);
+    assert_eq!(hosts(&Spread::default(), &request), ["pve1", "pve2", "pve3"]);
+}
+
+#[test]
+fn a_spare_host_limits_growth_and_not_the_use_of_the_spare_room() {
+    // A host holds 64 machines.
+    let spare = Spread { spare_host: true, ..Spread::default() };
+    assert_eq!(hosts(&spare, &layout_request(inventory(3), 1, 127)).len(), 128);
+    let mut request = layout_request(inventory(3), 1, 128);
+    let refusal = spare.place(&request).unwrap_err().remove(0);
+    assert_eq!(refusal.message, "if pve1 were lost, its machines of `workers` would fit nowhere");
+    request.extra = r#"{"grows":false}"#.into();
+    assert_eq!(hosts(&spare, &request).len(), 129);
 }

@@ -77,6 +77,7 @@ impl Flavour for Talos {
             ..blueprint(secrets::access(), Datastore::Voting)
         };
         limits.declare(&mut blueprint);
+        declare::endpoints(&mut blueprint, &[Served::Vip]);
         declare::certifies_public_endpoint(&mut blueprint);
         declare::remember(&mut blueprint, json!(birth));
         let mut devices = BTreeMap::new();

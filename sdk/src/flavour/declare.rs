@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::{Operation, Served};
 use crate::Problem;
 use crate::bootstrap::{
     Audience, Authority, Blueprint, ClientCertificate, KeyAlgorithm, Lifetime, Port, Protocol,
@@ -99,6 +100,16 @@ pub fn captured(name: &str) -> Secret {
     secret(name, SecretSource::Captured)
 }
 
+/// The kinds of endpoint that the flavour sets up. The host refuses a cluster with another.
+pub fn endpoints(blueprint: &mut Blueprint, served: &[Served]) {
+    extra(&mut blueprint.extra, "endpoints", json!(served));
+}
+
+/// The maintenance that the flavour has units for. The host refuses any other by name.
+pub fn operations(blueprint: &mut Blueprint, offered: &[Operation]) {
+    extra(&mut blueprint.extra, "operations", json!(offered));
+}
+
 /// Lets a running cluster with no endpoint be given one. The flavour's `converge` units must then
 /// move every node over to it, and back if the edit is taken back.
 pub fn endpoint_can_be_added(blueprint: &mut Blueprint) {
@@ -158,9 +169,7 @@ pub fn devices(blueprint: &mut Blueprint, by_pool: BTreeMap<&str, Vec<Device>>) 
 }
 
 pub(super) fn extra(json: &mut String, key: &str, value: Value) {
-    let mut extra: serde_json::Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
-    extra.insert(key.into(), value);
-    *json = Value::Object(extra).to_string();
+    crate::facts::set(json, json!({ key: value }));
 }
 
 /// Changes to a secret's declaration, for chaining.

@@ -18,6 +18,7 @@ pub mod unit;
 
 pub use declare::SecretExt;
 pub use limits::{Limits, SmallestMachine};
+pub use poolwright_wit::offers::{Operation, Served};
 pub use step::StepExt;
 pub use unit::UnitExt;
 
@@ -26,8 +27,8 @@ pub use crate::steps::*;
 // `bootstrap` has aliases of these two, which makes the globs ambiguous.
 pub use crate::steps::{Text, Unit};
 pub use crate::{
-    Answer, CONTROL_PLANE, Flavour, KUBECONFIG, KUBERNETES, Problem, SNAPSHOT, Tree, WORKER, argv,
-    parse_settings, text, tree,
+    Answer, CONTROL_PLANE, Extension, Flavour, KUBECONFIG, KUBERNETES, Problem, SNAPSHOT, Tree,
+    WORKER, argv, parse_settings, text, tree,
 };
 
 /// Joins literals and references into one [`Text`](crate::steps::Text).

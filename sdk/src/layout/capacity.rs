@@ -25,6 +25,16 @@ pub struct Capacity<'a> {
     devices: BTreeMap<(usize, String), usize>,
 }
 
+/// What is left on a host. Sizes are bytes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Free {
+    pub memory: u64,
+    /// By name. Each host of a shared one shows the same space.
+    pub storages: BTreeMap<String, u64>,
+    /// By kind.
+    pub devices: BTreeMap<String, u64>,
+}
+
 /// What one machine takes from each supply.
 pub struct Demand(Vec<(usize, u64)>);
 
@@ -75,6 +85,17 @@ impl<'a> Capacity<'a> {
         self.supplies[host].free
     }
 
+    pub fn free(&self, host: usize) -> Free {
+        let storages = self.storages.range((host, "")..(host + 1, ""));
+        let devices = self.devices.range((host, String::new())..(host + 1, String::new()));
+        let left = |name: &str, supply: usize| (name.to_owned(), self.supplies[supply].free);
+        Free {
+            memory: self.free_memory(host),
+            storages: storages.map(|((_, name), supply)| left(name, *supply)).collect(),
+            devices: devices.map(|((_, name), supply)| left(name, *supply)).collect(),
+        }
+    }
+
     fn lacking(&self, demand: &Demand) -> Option<(&Supply<'a>, u64)> {
         let mut wanted = demand.0.iter().map(|&(supply, amount)| (&self.supplies[supply], amount));
         wanted.find(|(supply, amount)| supply.free < *amount)
@@ -97,10 +118,9 @@ impl<'a> Capacity<'a> {
         })
     }
 
-    /// Takes a demand that fits.
     pub fn take(&mut self, demand: &Demand) {
         for &(supply, amount) in &demand.0 {
-            self.supplies[supply].free -= amount;
+            self.supplies[supply].free = self.supplies[supply].free.saturating_sub(amount);
         }
     }
 }

@@ -30,6 +30,7 @@ mod placer;
 
 pub use std::cmp::Reverse;
 
+pub use capacity::Free;
 pub use placer::{Choice, Counts, Placer};
 
 pub use crate::common::Host;

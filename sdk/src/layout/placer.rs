@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::capacity::{Capacity, Demand};
+use super::capacity::{Capacity, Demand, Free};
 use super::{addressing, topology_labels};
 use crate::common::Host;
 use crate::placing::{LayoutRequest, Placement, Pool};
@@ -24,7 +24,11 @@ const MOST_EXPLAINED: usize = 5;
 pub struct Placer<'a> {
     request: &'a LayoutRequest,
     domain_label: Option<&'a str>,
+    /// The reason, by pool and host.
+    excluded: Exclusions<'a>,
 }
+
+type Exclusions<'a> = BTreeMap<&'a str, BTreeMap<&'a str, String>>;
 
 /// A host with room for the next machine of a pool.
 #[derive(Debug, Clone, Copy)]
@@ -60,7 +64,7 @@ impl Counts {
 impl<'a> Placer<'a> {
     /// A placer for which each host is a failure domain of its own.
     pub fn new(request: &'a LayoutRequest) -> Self {
-        Self { request, domain_label: None }
+        Self { request, domain_label: None, excluded: Exclusions::new() }
     }
 
     /// Makes hosts with the same value of this label one failure domain, and copies the label to
@@ -70,14 +74,48 @@ impl<'a> Placer<'a> {
         Self { domain_label: label.into(), ..self }
     }
 
+    /// Keeps a pool's new machines off each host for which `why` gives a reason. A refusal shows it
+    /// after the host's name, as in "is reserved".
+    #[must_use]
+    pub fn exclude(mut self, why: impl Fn(&Pool, &Host) -> Option<String>) -> Self {
+        for pool in &self.request.pools {
+            let hosts = self.request.inventory.hosts.iter();
+            let found = hosts.filter_map(|host| Some((host.name.as_str(), why(pool, host)?)));
+            self.excluded.entry(&pool.name).or_default().extend(found);
+        }
+        self
+    }
+
+    /// What is left on each host once the new machines among `placements` are made.
+    pub fn free(&self, placements: &[Placement]) -> BTreeMap<&'a str, Free> {
+        let Books { hosts, positions, mut capacity, .. } = Books::new(self);
+        let current =
+            BTreeSet::from_iter(self.request.current.iter().map(|m| (&m.pool, m.ordinal)));
+        let mut demands = BTreeMap::new();
+        for pool in &self.request.pools {
+            let devices = pool.devices();
+            for candidate in &pool.candidates {
+                let host = positions.get(candidate.host.as_str());
+                let demand = host.map(|&host| capacity.demand(host, candidate, &devices));
+                demands.insert((&pool.name, &candidate.host), demand);
+            }
+        }
+        for machine in placements.iter().filter(|m| !current.contains(&(&m.pool, m.ordinal))) {
+            if let Some(Some(demand)) = demands.get(&(&machine.pool, &machine.host)) {
+                capacity.take(demand);
+            }
+        }
+        hosts.iter().enumerate().map(|(n, host)| (host.name.as_str(), capacity.free(n))).collect()
+    }
+
     /// Puts each new machine on the host with the lowest `rank`, or the first of several such.
     /// `reason` says why, for the plan. A rank must depend on its choice alone.
     pub fn place<K: Ord>(
-        self,
+        &self,
         rank: impl Fn(&Choice) -> K,
         reason: impl Fn(&Choice) -> String,
     ) -> Answer<Vec<Placement>> {
-        let mut books = Books::new(&self);
+        let mut books = Books::new(self);
         let mut pools: Vec<&Pool> = self.request.pools.iter().collect();
         pools.sort_by_cached_key(|pool| {
             let memory = pool.candidates.iter().map(|candidate| candidate.memory).max();
@@ -119,6 +157,7 @@ struct Books<'a> {
     /// A domain goes by the position of its first host.
     domain_of: Vec<usize>,
     capacity: Capacity<'a>,
+    excluded: Exclusions<'a>,
     /// The pool and host of every machine so far.
     placed: Vec<(&'a Pool, usize)>,
 }
@@ -130,7 +169,7 @@ struct Tally {
 }
 
 impl<'a> Books<'a> {
-    fn new(&Placer { request, domain_label }: &Placer<'a>) -> Self {
+    fn new(&Placer { request, domain_label, ref excluded }: &Placer<'a>) -> Self {
         let hosts = &request.inventory.hosts;
         let mut firsts = BTreeMap::new();
         let domain = |(n, host): (usize, &'a Host)| match domain_label {
@@ -143,6 +182,7 @@ impl<'a> Books<'a> {
             domain_label,
             domain_of: hosts.iter().enumerate().map(domain).collect(),
             capacity: Capacity::new(hosts),
+            excluded: excluded.clone(),
             placed: Vec::new(),
         }
     }
@@ -190,7 +230,8 @@ impl<'a> Books<'a> {
         }
         let mut domains: BTreeMap<usize, Vec<(usize, Demand)>> = BTreeMap::new();
         let devices = pool.devices();
-        for candidate in &pool.candidates {
+        for candidate in pool.candidates.iter().filter(|c| self.exclusion(pool, &c.host).is_none())
+        {
             let Some(&host) = self.positions.get(candidate.host.as_str()) else { continue };
             let demand = self.capacity.demand(host, candidate, &devices);
             domains.entry(self.domain_of[host]).or_default().push((host, demand));
@@ -235,6 +276,10 @@ impl<'a> Books<'a> {
         Ok(machines)
     }
 
+    fn exclusion(&self, pool: &Pool, host: &str) -> Option<&String> {
+        self.excluded.get(pool.name.as_str())?.get(host)
+    }
+
     fn count(&self, tally: &mut Tally, placing: &Pool, of: &Pool, host: usize) {
         tally.on_host[host].add(placing, of);
         tally.in_domain[self.domain_of[host]].add(placing, of);
@@ -260,8 +305,10 @@ impl<'a> Books<'a> {
         let explain = |(host, demand): &(usize, Demand)| {
             Some(format!("{} has {}", self.hosts[*host].name, self.capacity.shortfall(demand)?))
         };
+        let excluded = (pool.candidates.iter())
+            .filter_map(|c| Some(format!("{} {}", c.host, self.exclusion(pool, &c.host)?)));
         let mut reasons: Vec<String> =
-            candidates.filter_map(explain).take(MOST_EXPLAINED).collect();
+            excluded.chain(candidates.filter_map(explain)).take(MOST_EXPLAINED).collect();
         match pool.candidates.len() - reasons.len() {
             _ if reasons.is_empty() => reasons.push("no online host suits it".to_owned()),
             0 => {}

@@ -122,7 +122,7 @@ END
 
 # default_image NAME: the image that the kubeadm flavour names when the cluster file does not.
 default_image() {
-    grep -rhoE "ghcr\.io/[a-z-]+/$1:[^\"]+" "${SELF%/*}"/../../plugins/{kubeadm,linux}/src | sort -u
+    grep -rhoE "ghcr\.io/[a-z-]+/$1:[^\"]+" "${SELF%/*}"/../../{plugins/kubeadm,sdk}/src | sort -u
 }
 
 # go_program MODULE VERSION [FOLDER]: builds the program unless that is done, and prints its path.

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::text::suggest;
-use poolwright_model::{Labels, Problem};
+use poolwright_model::{Labels, Problem, oci};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -31,11 +31,11 @@ pub struct Context<'a> {
 /// A plugin and its settings.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Plugin {
-    /// A built-in's name, a path such as `./file.wasm`, `self` (the plan program itself) or
-    /// `sha256:HEX` (uploaded to the server).
+    /// A built-in's name, a path such as `./file.wasm`, `oci://HOST/PATH:TAG`, `self` (the plan
+    /// program itself) or `sha256:HEX` (uploaded to the server).
     #[serde(rename = "use")]
     pub source: String,
-    /// Refuses a plugin with any other digest.
+    /// Refuses a plugin whose file has any other digest. A plan shows it.
     pub sha256: Option<Sha256>,
     /// The plugin's own settings.
     pub settings: Option<Map<String, Value>>,
@@ -152,11 +152,22 @@ impl<'a> Checker<'a> {
             PluginSource::Program
         } else if let Some(digest) = text.strip_prefix("sha256:") {
             PluginSource::Uploaded(self.accept(at, scalars::sha256(digest))?)
+        } else if text.starts_with(oci::SCHEME) {
+            let reference: oci::Reference = self.accept(at, text.parse())?;
+            if let Err(problem) = granted_registry(self.context.grants, &reference) {
+                self.report(Problem { path: at.clone(), ..problem });
+                return None;
+            }
+            PluginSource::Registry(reference)
         } else if text.contains("://") {
-            self.advise(at, "a plugin cannot come from a URL", "download it, and give its path");
+            let help = "download it and give its path, or name it in a registry with `oci://`";
+            self.advise(at, "a plugin cannot come from a URL", help);
             return None;
         } else if text.contains('/') || text.ends_with(".wasm") {
-            PluginSource::File(self.local(at, &text)?)
+            let folder = self.context.grants.plugin_folder.as_slice();
+            let beside = granted_path(&self.context.base.join(&text), folder)
+                .filter(|path| path.extension().is_some_and(|extension| extension == "wasm"));
+            PluginSource::File(beside.or_else(|| self.local(at, &text))?)
         } else if scalars::is_word(&text, "-_", 63) {
             PluginSource::BuiltIn(text)
         } else {
@@ -177,6 +188,15 @@ impl<'a> Checker<'a> {
         let items = list.into_iter().flatten().enumerate();
         items.filter_map(|(index, item)| check(self, &pointer::join(at, index), item)).collect()
     }
+}
+
+pub fn granted_registry(grants: &Grants, reference: &oci::Reference) -> Result<(), Problem> {
+    let repository = reference.repository();
+    if grants.allows_registry(&repository) {
+        return Ok(());
+    }
+    Err(Problem::new("", format!("plugins from `{repository}` are not granted"))
+        .help("only the operator can grant them, under `grants.registries`"))
 }
 
 /// The file system is asked only about paths that are granted by their spelling, so the answer

@@ -13,7 +13,7 @@ mod settings;
 mod site;
 mod structure;
 
-pub use checker::Context;
+pub use checker::{Context, Plugin, granted_registry};
 pub use cluster::pod_range::USUAL_POD_RANGE;
 pub use cluster::{Validated, cluster, cluster_schema, public_keys};
 pub use diagnostics::{Diagnostic, Diagnostics};
@@ -21,4 +21,4 @@ pub use document::Document;
 pub use inputs::inputs;
 pub use scalars::is_dns_label;
 pub use settings::check_settings;
-pub use site::{site, site_schema, site_with};
+pub use site::{policy, site, site_guards, site_schema, site_with};

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use poolwright_model::cluster::PluginRef;
 use poolwright_model::grants::Grants;
-use poolwright_model::site::{Bastion, PluginLimits, Site};
-use poolwright_model::{Labels, Problem};
+use poolwright_model::site::{Bastion, PluginLimits, Policy, Signatures, Site};
+use poolwright_model::{Labels, Problem, oci};
 use poolwright_provider_kit::{Environment, web_url};
 use poolwright_providers::PROVIDERS;
 use schemars::JsonSchema;
@@ -29,12 +30,18 @@ struct SiteFile {
     provider: SiteKeys,
     /// An SSH server through which every connection to a machine goes.
     bastion: Option<BastionKeys>,
-    /// The HTTP proxy through which the engine fetches images and artefacts.
+    /// The HTTP proxy through which the engine fetches images, artefacts and plugins.
     proxy: Option<String>,
     /// What the operator says about particular hosts.
     hosts: Option<BTreeMap<String, SiteHost>>,
     /// Guards that run on every plan, whatever the cluster file says.
     guards: Option<Vec<Plugin>>,
+    /// The layout of every cluster. A cluster file cannot name another.
+    layout: Option<Plugin>,
+    /// Extensions for every cluster, after the cluster file's own.
+    extensions: Option<Vec<Plugin>>,
+    /// Requires plugins to be signed with cosign.
+    signatures: Option<SignatureKeys>,
     /// What documents and plugins may ask for.
     grants: Option<Grants>,
     /// What one call of a plugin may use.
@@ -55,12 +62,23 @@ struct BastionKeys {
     host_key: Option<String>,
 }
 
+/// Who must have signed a plugin. Built-ins, and files that the site file names, need no signature.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Signatures", rename_all = "kebab-case")]
+struct SignatureKeys {
+    /// Public key files, as `cosign generate-key-pair` writes them. One valid signature is enough.
+    #[schemars(length(min = 1, max = 64))]
+    keys: Vec<String>,
+    /// Also accepts files and uploads, which have no signature. Default: false.
+    allow_local: Option<bool>,
+}
+
 /// One host of the site.
 #[derive(Deserialize, JsonSchema)]
 struct SiteHost {
     /// It takes no new machines, as before maintenance. Those that it has stay.
     closed: Option<bool>,
-    /// For `host-selector`; they also reach the nodes on this host.
+    /// For `host-selector`, layouts and guards. A cluster file cannot set a key that any host has here.
     labels: Option<Labels>,
 }
 
@@ -77,19 +95,46 @@ pub fn site(path: Option<&Path>) -> Result<Site, Diagnostics> {
 /// [`site`], in an environment of the caller's.
 pub fn site_with(path: Option<&Path>, environment: Environment) -> Result<Site, Diagnostics> {
     let environment = &|name: &str| environment(name).filter(|value| !value.is_empty());
-    let grants = &Grants::default();
-    let base = path.and_then(Path::parent).unwrap_or(Path::new("."));
-    let context = Context { base, trusted: true, grants };
-    let Some(path) = path else { return from_variables(context, environment) };
+    match path {
+        Some(path) => read(path, |checker, file| checker.site(file, environment)),
+        None => from_variables(operators(Path::new("."), &Grants::default()), environment),
+    }
+}
 
-    let document = Document::open(path, true)?;
+/// The part of a site file that needs no provider and no credentials.
+pub fn policy(path: &Path) -> Result<Policy, Diagnostics> {
+    read(path, |checker, file| Some(checker.policy(file)))
+}
+
+/// The `guards` of another of the operator's files, which lies at `path`.
+pub fn site_guards(
+    document: &Document,
+    path: &Path,
+    guards: Vec<Plugin>,
+) -> Result<Vec<PluginRef>, Diagnostics> {
+    let grants = Grants::default();
+    let mut checker = Checker::new(operators(path, &grants), Default::default());
+    let guards = checker.each("/guards", Some(guards), Checker::plugin);
+    let problems = checker.finish();
+    if problems.is_empty() { Ok(guards) } else { Err(document.explain(problems)) }
+}
+
+fn operators<'a>(file: &'a Path, grants: &'a Grants) -> Context<'a> {
+    Context { base: file.parent().unwrap_or(Path::new(".")), trusted: true, grants }
+}
+
+fn read<T>(
+    path: &Path,
+    check: impl FnOnce(&mut Checker, SiteFile) -> Option<T>,
+) -> Result<T, Diagnostics> {
+    let (document, grants) = (Document::open(path, true)?, Grants::default());
     let mut value = document.value().clone();
-    let mut checker = Checker::new(context, STRUCTURE.prune(&mut value));
+    let mut checker = Checker::new(operators(path, &grants), STRUCTURE.prune(&mut value));
     // serde's own message would quote the value.
     let file = serde_json::from_value(value).map_err(|_| "a number here is not a whole one");
-    let site = checker.accept("", file).and_then(|file| checker.site(file, environment));
-    match (site, checker.finish()) {
-        (Some(site), problems) if problems.is_empty() => Ok(site),
+    let checked = checker.accept("", file).and_then(|file| check(&mut checker, file));
+    match (checked, checker.finish()) {
+        (Some(checked), problems) if problems.is_empty() => Ok(checked),
         (_, problems) => Err(document.explain(problems)),
     }
 }
@@ -129,7 +174,7 @@ fn from_variables(context: Context, environment: Environment) -> Result<Site, Di
 }
 
 impl Checker<'_> {
-    fn site(&mut self, file: SiteFile, environment: Environment) -> Option<Site> {
+    fn site(&mut self, mut file: SiteFile, environment: Environment) -> Option<Site> {
         let given = PROVIDERS.iter().map(|kind| (kind, file.provider.of(*kind)));
         let provider = match &Vec::from_iter(given.filter(|(_, keys)| !keys.is_null()))[..] {
             [(kind, keys)] => kind.site(keys.clone(), environment, self),
@@ -139,12 +184,17 @@ impl Checker<'_> {
                 None
             }
         };
-        let bastion = file.bastion.and_then(|keys| {
+        let bastion = file.bastion.take().and_then(|keys| {
             let (host, port) =
                 self.accept("/bastion/address", scalars::host_and_port(&keys.address, 22))?;
             let key_file = keys.key_file.and_then(|path| self.local("/bastion/key-file", &path));
             Some(Bastion { host, port, user: keys.user, key_file, host_key: keys.host_key })
         });
+        let policy = self.policy(file);
+        Some(Site { provider: provider?, bastion, policy })
+    }
+
+    fn policy(&mut self, file: SiteFile) -> Policy {
         if file.proxy.as_deref().is_some_and(|proxy| web_url(proxy).is_none()) {
             self.refuse("/proxy", "expected a URL such as `http://proxy:3128`");
         }
@@ -164,8 +214,35 @@ impl Checker<'_> {
         if let Some(prefix) = grants.urls.iter().flatten().find(|url| web_url(url).is_none()) {
             self.refuse("/grants/urls", format!("`{prefix}` is not an HTTP or HTTPS URL"));
         }
-        let (proxy, limits) = (file.proxy, file.limits.unwrap_or_default());
-        let provider = provider?;
-        Some(Site { provider, bastion, proxy, host_labels, closed_hosts, guards, grants, limits })
+        if grants.registries.iter().flatten().any(|prefix| !prefix.starts_with(oci::SCHEME)) {
+            self.refuse("/grants/registries", "write each as `oci://HOST` or `oci://HOST/PATH`");
+        }
+        let signatures = file.signatures.map(|SignatureKeys { keys, allow_local }| Signatures {
+            keys: self.each("/signatures/keys", Some(keys), |checker, at, path| {
+                let text = checker.read(at, &path)?;
+                checker.accept(at, public_key(&text))
+            }),
+            allow_local: allow_local.unwrap_or(false),
+        });
+        Policy {
+            proxy: file.proxy,
+            host_labels,
+            closed_hosts,
+            guards,
+            layout: file.layout.and_then(|layout| self.plugin("/layout", layout)),
+            extensions: self.each("/extensions", file.extensions, Self::plugin),
+            signatures,
+            grants,
+            limits: file.limits.unwrap_or_default(),
+        }
     }
+}
+
+fn public_key(text: &str) -> Result<Vec<u8>, &'static str> {
+    /// All of a P-256 key's SubjectPublicKeyInfo but its point.
+    const P256: &[u8] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+                          \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
+    let point =
+        pem::parse(text).ok().and_then(|pem| Some(pem.contents().strip_prefix(P256)?.to_vec()));
+    point.ok_or("expected an ECDSA P-256 public key in PEM, such as cosign.pub")
 }

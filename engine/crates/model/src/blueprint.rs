@@ -1,12 +1,10 @@
 //! Questions that both the planner and the executor ask of a flavour's output.
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
 use crate::Labels;
 use crate::cluster::Cluster;
 use crate::hardware::{Artefact, Location};
 use crate::wit::bootstrap::{Blueprint, Role, Secret, SecretSource};
+pub use crate::wit::facts::get as extra;
 use crate::wit::steps::{self, Action, KubernetesCall, TalosCall, Text};
 
 /// The declaration behind a reference: the secret itself, or the key pair that it is half of.
@@ -28,12 +26,6 @@ pub fn role<'a>(blueprint: &'a Blueprint, name: &str) -> Option<&'a Role> {
 /// The versions that the cluster should run, by component.
 pub fn versions(blueprint: &Blueprint) -> Labels {
     blueprint.versions.iter().map(|v| (v.component.clone(), v.version.clone())).collect()
-}
-
-/// What a plugin's `extra` has under `key`, if that is of the right form.
-pub fn extra<T: DeserializeOwned>(json: &str, key: &str) -> Option<T> {
-    let mut extra: Value = serde_json::from_str(json).ok()?;
-    serde_json::from_value(extra.get_mut(key)?.take()).ok()
 }
 
 /// Every text of an action that may hold references.

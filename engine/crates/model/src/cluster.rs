@@ -14,6 +14,7 @@ use crate::addon::Addon;
 use crate::hardware::{Artefact, Hardware};
 use crate::machine::Machine;
 use crate::naming::Naming;
+use crate::oci::Reference;
 use crate::wit::bootstrap::Taint;
 use crate::wit::common::Host;
 
@@ -24,6 +25,9 @@ pub struct Cluster {
     pub version: String,
     pub layout: PluginRef,
     pub guards: Vec<PluginRef>,
+    /// The document's own. The site's follow them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extensions: Vec<PluginRef>,
     /// None: the one control plane's own address.
     pub endpoint: Option<Endpoint>,
     /// The provider's network on which the endpoint gets a public address.
@@ -49,7 +53,7 @@ pub struct Cluster {
     pub protect: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PluginRef {
     pub source: PluginSource,
     pub sha256: Option<String>,
@@ -66,6 +70,7 @@ pub enum PluginSource {
     Program,
     /// `sha256:HEX`: a component that was uploaded to the server.
     Uploaded(String),
+    Registry(Reference),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +86,21 @@ pub enum Endpoint {
     LoadBalancer(IpAddr),
 }
 
+/// Where a document may name plugins, as JSON pointers, if its lists are this long.
+pub fn plugin_places(guards: usize, extensions: usize) -> impl Iterator<Item = String> {
+    let guards = (0..guards).map(|n| format!("/guards/{n}"));
+    let extensions = (0..extensions).map(|n| format!("/extensions/{n}"));
+    ["/flavour", "/layout"].map(String::from).into_iter().chain(guards).chain(extensions)
+}
+
 impl Cluster {
+    /// Each with its place in the document.
+    pub fn plugins_mut(&mut self) -> impl Iterator<Item = (String, &mut PluginRef)> {
+        let places = plugin_places(self.guards.len(), self.extensions.len());
+        let main = [&mut self.flavour, &mut self.layout].into_iter();
+        places.zip(main.chain(&mut self.guards).chain(&mut self.extensions))
+    }
+
     /// The address that the endpoint takes in the control planes' network.
     pub fn endpoint_address(&self) -> Option<IpAddr> {
         match self.endpoint {

@@ -34,6 +34,13 @@ pub struct Grants {
     /// is left out, `urls` decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charts: Option<Vec<String>>,
+    /// Where a document's plugins may come from, as `oci://HOST` or `oci://HOST/PATH`. If it is
+    /// left out, `urls` decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registries: Option<Vec<String>>,
+    /// The folder of a plan program that the operator ran. Its document may name the plugins there.
+    #[serde(skip)]
+    pub plugin_folder: Option<PathBuf>,
     /// Files and folders that a plan program's document may name.
     pub paths: Vec<PathBuf>,
     /// Environment variables that a plan program's document may name.
@@ -71,15 +78,23 @@ impl Grants {
         self.addresses.as_ref().is_none_or(|ranges| ranges.iter().any(|r| r.contains(address)))
     }
 
-    /// `chart` is in normal form, and a grant matches whole segments of it.
     pub fn allows_chart(&self, chart: &str) -> bool {
+        self.allows_among(&self.charts, chart)
+    }
+
+    pub fn allows_registry(&self, repository: &str) -> bool {
+        self.allows_among(&self.registries, repository)
+    }
+
+    /// `wanted` is in normal form, and a grant matches whole segments of it.
+    fn allows_among(&self, granted: &Option<Vec<String>>, wanted: &str) -> bool {
         let covers = |grant: &String| {
-            let rest = chart.strip_prefix(grant.trim_end_matches('/'));
+            let rest = wanted.strip_prefix(grant.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        match &self.charts {
+        match granted {
             Some(grants) => grants.iter().any(covers),
-            None => self.allows_url(&chart.replacen("oci://", "https://", 1)),
+            None => self.allows_url(&wanted.replacen("oci://", "https://", 1)),
         }
     }
 

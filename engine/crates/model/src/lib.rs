@@ -17,6 +17,7 @@ pub mod mark;
 pub mod naming;
 pub mod object;
 pub mod observation;
+pub mod oci;
 pub mod outlook;
 pub mod packing;
 pub mod plan;

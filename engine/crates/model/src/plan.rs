@@ -147,8 +147,22 @@ pub struct HostLoad {
 pub struct GuardFinding {
     pub guard: String,
     pub deny: bool,
+    /// The plan is applied only with an override.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_approval: bool,
     pub subject: String,
     pub message: String,
+    /// A JSON pointer into the cluster document.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+impl std::fmt::Display for GuardFinding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}: {}", self.guard, self.subject, self.message)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! The four kinds of plugin, as the planner calls them.
+//! The kinds of plugin, as the planner calls them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,22 @@ pub trait Flavour: Plugin {
     fn for_machine(&self, cluster: &Cluster, machine: &Machine, peers: &[Peer]) -> Answer<Recipe>;
 }
 
+pub trait Extension: Plugin {
+    fn amend_cluster(
+        &self,
+        cluster: &Cluster,
+        peers: &[Peer],
+        blueprint: &Blueprint,
+    ) -> Answer<Blueprint>;
+    fn amend_machine(
+        &self,
+        cluster: &Cluster,
+        machine: &Machine,
+        peers: &[Peer],
+        recipe: &Recipe,
+    ) -> Answer<Recipe>;
+}
+
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -51,10 +67,12 @@ pub enum World {
     Layout,
     Guard,
     Flavour,
+    Extension,
 }
 
 impl World {
-    pub const ALL: [Self; 4] = [Self::Plan, Self::Layout, Self::Guard, Self::Flavour];
+    pub const ALL: [Self; 5] =
+        [Self::Plan, Self::Layout, Self::Guard, Self::Flavour, Self::Extension];
 
     /// The name of the interface that a plugin exports.
     pub fn name(self) -> &'static str {
@@ -63,7 +81,13 @@ impl World {
             Self::Layout => "layout",
             Self::Guard => "guard",
             Self::Flavour => "flavour",
+            Self::Extension => "extension",
         }
+    }
+
+    /// Its name with an article.
+    pub fn one(self) -> String {
+        format!("{} {self}", if self == Self::Extension { "an" } else { "a" })
     }
 }
 

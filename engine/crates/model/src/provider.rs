@@ -184,6 +184,10 @@ pub trait Survey: Send + Sync {
     fn sighting(&self, record: &MachineRecord) -> Sighting;
     /// Every machine with a valid mark of this tenant and cluster name, whatever its cluster ID.
     fn marked(&self) -> Vec<Marked>;
+    /// The machines of any cluster and tenant whose marks were read.
+    fn guests(&self) -> Vec<Guest> {
+        Vec::new()
+    }
     /// Fills in the IDs of machines that are to be created, and takes away the MACs that the site
     /// does not let us choose. An ID that is already set was used before and stays if it can: it
     /// is free, or one of the `freed` ones, which the run deletes first.
@@ -226,6 +230,14 @@ pub struct ForeignAddress {
     pub address: IpAddr,
     /// Such as `VM 640`.
     pub holder: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Guest {
+    pub mark: Mark,
+    /// The first release did not note it.
+    pub role: Option<String>,
+    pub host: String,
 }
 
 /// The best way to move a machine. The lesser ones say what rules out the better.

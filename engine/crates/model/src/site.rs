@@ -19,6 +19,12 @@ use crate::{Labels, Result};
 pub struct Site {
     pub provider: Arc<dyn ProviderSite>,
     pub bastion: Option<Bastion>,
+    pub policy: Policy,
+}
+
+/// What the operator lays down for every plan. It holds in a simulation too.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
     /// The HTTP proxy through which the engine fetches artefacts.
     pub proxy: Option<String>,
     /// Labels that the operator gives hosts.
@@ -27,8 +33,28 @@ pub struct Site {
     pub closed_hosts: BTreeSet<String>,
     /// They run on every plan, whatever the document says.
     pub guards: Vec<PluginRef>,
+    /// Every cluster's.
+    pub layout: Option<PluginRef>,
+    /// They come after the document's, and so have the last word.
+    pub extensions: Vec<PluginRef>,
+    pub signatures: Option<Signatures>,
     pub grants: Grants,
     pub limits: PluginLimits,
+}
+
+impl Policy {
+    pub fn plugins_mut(&mut self) -> impl Iterator<Item = &mut PluginRef> {
+        self.guards.iter_mut().chain(&mut self.layout).chain(&mut self.extensions)
+    }
+}
+
+/// Who must have signed a plugin from a registry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signatures {
+    /// Uncompressed points on the curve P-256. One of them is enough.
+    pub keys: Vec<Vec<u8>>,
+    /// Whether a document may name files and uploads, which have no signature.
+    pub allow_local: bool,
 }
 
 /// A provider's part of a site: where its API is, and the credentials.

@@ -45,6 +45,9 @@ pub struct ClusterRecord {
     /// Of the flavour's component, as the last run had it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flavour_digest: Option<String>,
+    /// The same of the document's extensions and then the site's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extension_digests: Vec<String>,
     /// Without its units. Outputs are rendered from it, so they need no plugin.
     #[serde(with = "crate::stored")]
     pub blueprint: Blueprint,

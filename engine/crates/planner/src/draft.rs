@@ -167,8 +167,8 @@ impl<'a> Draft<'a> {
         let facts = facts::cluster(request.cluster, request.record(), provider, &staying);
         let not_workers = staying.iter().filter(|machine| machine.role != WORKER);
         let peers: Vec<_> = not_workers.map(|machine| facts::peer(machine)).collect();
-        let flavour = &*request.plugins.flavour;
-        let blueprint = facts::blueprint(request.cluster, flavour, &facts, &peers, request.grants)?;
+        let chain = &request.plugins.chain;
+        let blueprint = facts::blueprint(request.cluster, chain, &facts, &peers, request.grants)?;
         let cluster_units = add_recipes(request, &facts, &blueprint, &mut cases)?;
 
         if let Some(scope) = &scope {

@@ -6,7 +6,6 @@ use poolwright_model::cluster::{Cluster, Endpoint, FileContent, When};
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Addressing, Bus, Device, Disk, ImageSource, Network};
 use poolwright_model::machine::Machine;
-use poolwright_model::plugin::Flavour;
 use poolwright_model::state::{ClusterRecord, Founding};
 use poolwright_model::text::{sha256, suggest};
 use poolwright_model::wit::CONTROL_PLANE;
@@ -14,30 +13,27 @@ use poolwright_model::wit::bootstrap::{self as wit, Blueprint, BootSource, Endpo
 use poolwright_model::{Labels, Problem, blueprint};
 use serde_json::{Value, json};
 
-use crate::check::check_blueprint;
+use crate::chain::Chain;
+use crate::offers;
 use crate::request::{Refusal, Request};
 
 /// Of a pool's machines, as many names as flavours are told.
 const MOST_NAMED: u32 = 100;
 
 /// What the flavour has against a cluster, as far as that can be told without a site.
-pub fn validate(spec: &Cluster, flavour: &dyn Flavour, grants: &Grants) -> Result<(), Refusal> {
-    blueprint(spec, flavour, &cluster(spec, None, "", &[]), &[], grants).map(drop)
+pub fn validate(spec: &Cluster, chain: &Chain, grants: &Grants) -> Result<(), Refusal> {
+    blueprint(spec, chain, &cluster(spec, None, "", &[]), &[], grants).map(drop)
 }
 
 pub fn blueprint(
     spec: &Cluster,
-    flavour: &dyn Flavour,
+    chain: &Chain,
     facts: &wit::Cluster,
     peers: &[Peer],
     grants: &Grants,
 ) -> Result<Blueprint, Refusal> {
-    let name = &flavour.description().name;
-    let blueprint =
-        flavour.for_cluster(facts, peers).map_err(|e| Refusal::of_plugin("flavour", name, e))?;
-    Refusal::unless_valid("flavour", name, &check_blueprint(facts, peers, &blueprint, grants))?;
-
-    let mut problems = Vec::new();
+    let (name, blueprint) = (chain.name(), chain.blueprint(facts, peers, grants)?);
+    let mut problems = Vec::from_iter(offers::unserved(name, &blueprint, &facts.endpoint.kind));
     for pool in spec.pools.values() {
         if blueprint::role(&blueprint, &pool.role).is_none() {
             let message = format!("the flavour `{name}` has no role `{}`", pool.role);
@@ -126,7 +122,7 @@ pub fn equipped(request: &Request<'_>) -> Option<Cluster> {
     let provider = &request.survey.inventory().provider;
     let facts = cluster(request.cluster, request.record(), provider, &[]);
     // Whatever is wrong here is reported when the flavour is asked in earnest.
-    let blueprint = request.plugins.flavour.for_cluster(&facts, &[]).ok()?;
+    let blueprint = request.plugins.chain.blueprint(&facts, &[], request.grants).ok()?;
     let devices: BTreeMap<String, Vec<Device>> = blueprint::extra(&blueprint.extra, "devices")?;
     let mut spec = request.cluster.clone();
     for pool in spec.pools.values_mut() {

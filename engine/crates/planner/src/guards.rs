@@ -1,14 +1,20 @@
 //! Shows each guard what the run would do, whatever its intent.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use poolwright_model::intent::{Goal, Intent};
+use poolwright_model::addon::Addon;
+use poolwright_model::intent::Intent;
 use poolwright_model::machine::Machine;
-use poolwright_model::plan::{GuardFinding, Verb};
+use poolwright_model::mark::Owner;
+use poolwright_model::plan::{Action, GuardFinding, Impact, Operation, PluginStamp, Summary, Verb};
 use poolwright_model::plugin::Guard;
 use poolwright_model::provider::{Dimensions, Sighting, Survey};
-use poolwright_model::state::State;
+use poolwright_model::state::{ClusterRecord, State};
 use poolwright_model::wit::common::Inventory;
+use poolwright_model::wit::facts::{
+    AddonChange, Cost, Difference, MachineFacts, PluginDigest, Previous, RunFacts, Time,
+};
 use poolwright_model::wit::guarding::{Change, PlannedMachine, Review, Severity};
 use serde_json::{Value, json};
 
@@ -22,23 +28,73 @@ const MOST_FINDINGS: usize = 50_000;
 /// Each with its settings.
 pub type Guards = Vec<(Arc<dyn Guard>, Value)>;
 
-pub fn review(request: &Request<'_>, draft: &Draft<'_>) -> Result<Vec<GuardFinding>, Refusal> {
+/// What guards are told that a pure planner cannot find out.
+#[derive(Debug, Clone, Default)]
+pub struct Circumstances {
+    pub time: Time,
+    pub requester: String,
+    /// The plan program that made the document.
+    pub program: Option<PluginStamp>,
+}
+
+pub fn review(
+    request: &Request<'_>,
+    draft: &Draft<'_>,
+    summary: &Summary,
+    actions: &[Action],
+) -> Result<Vec<GuardFinding>, Refusal> {
     if request.plugins.guards.is_empty() {
         return Ok(Vec::new());
     }
+    let subjects = |of: fn(&Operation) -> bool| -> HashSet<&str> {
+        actions
+            .iter()
+            .filter(|action| of(&action.operation))
+            .map(|action| &*action.subject)
+            .collect()
+    };
+    let drained = subjects(|it| matches!(it, Operation::Disrupt { drain: Some(_), .. }));
+    let stopped =
+        subjects(|it| matches!(it, Operation::Stop | Operation::Reset(_) | Operation::Delete));
     let machine = |case: &Case<'_>| {
         let verb = verdict(request, case).map(|(verb, _)| verb);
-        planned(request.survey, case.machine(), verb, final_host(case))
+        let impact = match verb {
+            Some(Verb::Update) => case.impact().or(Some(Impact::Live)),
+            Some(Verb::Replace) => Some(Impact::Replace),
+            _ => None,
+        };
+        let exists = case.old.as_ref().is_some_and(|old| old.known.exists());
+        let drained = exists && drained.contains(case.name());
+        let differences = case.work.differences.iter().map(|it| Difference {
+            field: it.field.clone(),
+            from: it.from.clone(),
+            to: it.to.clone(),
+            impact: cost(it.impact),
+        });
+        let facts = MachineFacts {
+            impact: impact.map(cost),
+            differences: differences.collect(),
+            drained,
+            interrupted: drained
+                || (exists && (impact > Some(Impact::Live) || stopped.contains(case.name()))),
+        };
+        planned(request.survey, case.machine(), verb, final_host(case), &facts)
     };
     let review = Review {
         cluster: request.cluster.name.clone(),
         settings: String::new(),
-        flavour: request.plugins.flavour.description().name.clone(),
+        flavour: request.plugins.chain.name().to_owned(),
         version: request.cluster.version.clone(),
         document: request.document.to_string(),
         inventory: draft.inventory.clone(),
         machines: draft.cases.iter().map(machine).collect(),
-        extra: extra(&request.intent()),
+        extra: extra(
+            request.owner,
+            request.record(),
+            &request.intent(),
+            summary,
+            request.circumstances,
+        ),
     };
     ask(&request.plugins.guards, review)
 }
@@ -49,13 +105,19 @@ pub fn review_destroy(
     state: &State,
     survey: &dyn Survey,
     inventory: Inventory,
+    intent: &Intent,
+    summary: &Summary,
+    circumstances: &Circumstances,
 ) -> Result<Vec<GuardFinding>, Refusal> {
     let machines = state.machines.values().map(|record| {
-        let host = match survey.sighting(record) {
+        let sighting = survey.sighting(record);
+        let facts =
+            MachineFacts { interrupted: sighting != Sighting::Absent, ..Default::default() };
+        let host = match sighting {
             Sighting::Present { host, .. } | Sighting::Broken { host, .. } => host,
             _ => record.machine.host.clone(),
         };
-        planned(survey, &record.machine, Some(Verb::Delete), &host)
+        planned(survey, &record.machine, Some(Verb::Delete), &host, &facts)
     });
     let record = &state.cluster;
     let review = Review {
@@ -66,13 +128,55 @@ pub fn review_destroy(
         document: record.document.to_string(),
         inventory,
         machines: machines.collect(),
-        extra: extra(&Goal::Destroy.into()),
+        extra: extra(&record.owner, Some(record), intent, summary, circumstances),
     };
     ask(guards, review)
 }
 
-fn extra(intent: &Intent) -> String {
-    json!({ "intent": intent }).to_string()
+fn extra(
+    owner: &Owner,
+    record: Option<&ClusterRecord>,
+    intent: &Intent,
+    summary: &Summary,
+    circumstances: &Circumstances,
+) -> String {
+    let plugins =
+        summary.plugins.iter().cloned().map(|PluginStamp { world, name, version, sha256 }| {
+            PluginDigest { world: world.to_string(), name, version, sha256 }
+        });
+    let addons = summary.changes.iter().filter_map(|change| {
+        let subject = change.subject.name();
+        Some(AddonChange {
+            name: subject.strip_prefix(&Addon::subject(""))?.to_owned(),
+            action: change.action.name().to_owned(),
+            reason: change.reason.clone(),
+            objects: json!(summary.objects.get(subject).map_or(&[][..], Vec::as_slice)),
+        })
+    });
+    let facts = RunFacts {
+        time: Some(circumstances.time.clone()),
+        intent: json!(intent),
+        tenant: owner.tenant.clone(),
+        requester: circumstances.requester.clone(),
+        previous: record.map(|record| Previous {
+            document: record.document.clone(),
+            version: record.spec.version.clone(),
+        }),
+        plugins: plugins.collect(),
+        addons: addons.collect(),
+    };
+    json!(facts).to_string()
+}
+
+fn cost(impact: Impact) -> Cost {
+    match impact {
+        Impact::NewMachinesOnly => Cost::NewMachinesOnly,
+        Impact::Live => Cost::Live,
+        Impact::Restart => Cost::Restart,
+        Impact::Drain => Cost::Drain,
+        Impact::Reboot => Cost::Reboot,
+        Impact::Replace => Cost::Replace,
+    }
 }
 
 fn ask(guards: &Guards, mut review: Review) -> Result<Vec<GuardFinding>, Refusal> {
@@ -88,8 +192,11 @@ fn ask(guards: &Guards, mut review: Review) -> Result<Vec<GuardFinding>, Refusal
         findings.extend(found.into_iter().map(|finding| GuardFinding {
             guard: name.clone(),
             deny: finding.severity == Severity::Deny,
+            needs_approval: finding.severity == Severity::NeedsApproval,
             subject: finding.subject,
             message: finding.message,
+            path: finding.path,
+            hint: finding.hint,
         }));
     }
     Ok(findings)
@@ -100,6 +207,7 @@ fn planned(
     machine: &Machine,
     verb: Option<Verb>,
     host: &str,
+    facts: &MachineFacts,
 ) -> PlannedMachine {
     let Dimensions { cores, memory, disk } = survey.dimensions(machine);
     PlannedMachine {
@@ -123,6 +231,6 @@ fn planned(
         image: machine.hardware.image.source.name(),
         addresses: machine.view().addresses.iter().map(ToString::to_string).collect(),
         labels: machine.labels.clone().into_iter().collect(),
-        extra: "{}".to_owned(),
+        extra: json!(facts).to_string(),
     }
 }

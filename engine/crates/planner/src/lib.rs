@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod case;
+mod chain;
 mod check;
 mod checker;
 mod correct;
@@ -11,6 +12,7 @@ mod endpoint;
 mod facts;
 mod graph;
 mod guards;
+mod guests;
 mod health;
 mod hooks;
 mod limits;
@@ -18,6 +20,7 @@ mod login;
 mod machines;
 mod names;
 mod neighbours;
+mod offers;
 mod placement;
 mod probes;
 mod recipe;
@@ -46,11 +49,12 @@ use poolwright_model::state::{ClusterRecord, FailedStep, Founding};
 use poolwright_model::wit::bootstrap::{Blueprint, Endpoint};
 use poolwright_model::wit::steps::Part;
 
+pub use chain::{Chain, Extensions, for_extension};
 pub use check::{check_blueprint, check_layout, check_recipe};
 pub use correct::{corrected, follow_leases};
 pub use destroy::destroy;
 pub use facts::validate;
-pub use guards::{Guards, review_destroy};
+pub use guards::{Circumstances, Guards, review_destroy};
 pub use placement::visible_inventory;
 pub use poolwright_model::intent::Options;
 pub use probes::probes;
@@ -102,6 +106,8 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     problems.extend(login::refusal(request, &draft));
     problems.extend(scope::upgrade_first(request, &draft));
     problems.extend(neighbours::clashes(request, &draft));
+    problems.extend(offers::missing_operation(request, &draft));
+    let doubt = offers::doubted_vip(request, &draft).map_err(|problem| problems.push(problem));
     let resources = resource_changes(request, &draft);
     let work = work(request, &draft, &resources);
     Refusal::unless_possible(request.survey, &work, problems, is_unsafe)?;
@@ -115,6 +121,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     health::report(request.observation, &draft, &mut summary);
     summary.erased_disks = summary::erased_disks(&schedule.actions, request.state, request.survey);
     summary.warnings.extend(request.survey.warnings(&work));
+    summary.warnings.extend(doubt.ok().flatten());
     summary.warnings.extend(names::kept(request, &draft));
     summary.warnings.extend(refound::workers_ahead(request, &draft));
     let given_up =
@@ -123,7 +130,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     let records = earlier.chain(given_up.map(|old| old.known.record));
     let then = "`engine run` deletes it if that host returns.";
     summary.warnings.extend(abandoned::warnings(request.survey, records, then));
-    summary.findings = guards::review(request, &draft)?;
+    summary.findings = guards::review(request, &draft, &summary, &schedule.actions)?;
     let failures = open_failures(request, &schedule.actions);
     let plan = Plan {
         summary,
@@ -247,8 +254,9 @@ fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -
         spec,
         document,
         regions: Default::default(),
-        flavour: request.plugins.flavour.description().name.clone(),
-        flavour_digest: Some(request.plugins.flavour.digest().to_owned()),
+        flavour: request.plugins.chain.name().to_owned(),
+        flavour_digest: Some(request.plugins.chain.flavour.digest().to_owned()),
+        extension_digests: request.plugins.chain.extension_digests(),
         versions: blueprint::versions(&blueprint),
         blueprint: Blueprint { units: Vec::new(), ..blueprint },
         endpoint,

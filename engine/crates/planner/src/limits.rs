@@ -118,7 +118,7 @@ fn too_small(request: &Request<'_>, case: &Case<'_>, smallest: &SmallestMachine)
     let Some(pool) = request.cluster.pools.get(&machine.pool) else { return Vec::new() };
     let has = request.survey.dimensions(machine);
     let problem = |key: &str, has: String, least: String, enough: String| {
-        let flavour = &request.plugins.flavour.description().name;
+        let flavour = request.plugins.chain.name();
         let message = format!(
             "the flavour `{flavour}` needs {least} for the role `{}`, and the pool `{}` has {has}",
             pool.role, pool.name

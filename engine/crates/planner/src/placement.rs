@@ -15,6 +15,7 @@ use poolwright_model::wit::common::{Host, Inventory};
 use poolwright_model::wit::devices::Devices;
 use poolwright_model::wit::placing::{self, Candidate, LayoutRequest, Placement};
 use poolwright_model::{Labels, Problem};
+use serde_json::json;
 
 use crate::check::check_layout;
 use crate::names::Names;
@@ -105,6 +106,7 @@ impl<'a> Placer<'a> {
         let mut inventory =
             visible_inventory(request.survey.inventory(), request.grants, request.host_labels);
         inventory.hosts.iter_mut().for_each(|host| add_labels(host, &request.cluster.host_labels));
+        crate::guests::add(request, &mut inventory);
 
         let (mut candidates, mut obstacles) = (BTreeMap::new(), BTreeMap::new());
         for (name, pool) in &request.cluster.pools {
@@ -360,15 +362,15 @@ impl<'a> Placer<'a> {
         }
         Refusal::unless_empty(problems)?;
 
+        let (layout, settings) = &self.request.plugins.layout;
         let question = LayoutRequest {
             cluster: cluster.name.clone(),
-            settings: cluster.layout.settings.to_string(),
+            settings: settings.to_string(),
             inventory: self.inventory.clone(),
             pools,
             current,
-            extra: "{}".to_owned(),
+            extra: json!({ "grows": surge.is_empty() && self.grows() }).to_string(),
         };
-        let layout = &self.request.plugins.layout;
         let name = &layout.description().name;
         let placed = layout.place(&question).map_err(|e| Refusal::of_plugin("layout", name, e))?;
         Refusal::unless_valid("layout", name, &check_layout(&question, &placed))?;
@@ -376,6 +378,17 @@ impl<'a> Placer<'a> {
         let new = placed.iter().filter(|p| !kept.contains(&(p.pool.clone(), p.ordinal)));
         self.take(&new.cloned().collect::<Vec<_>>());
         Ok(placed)
+    }
+
+    /// Whether a pool is to have more machines than it has.
+    fn grows(&self) -> bool {
+        let mut sizes = BTreeMap::<&str, u32>::new();
+        for known in self.roster.values().filter(|known| !known.record.machine.surge) {
+            *sizes.entry(&known.record.machine.pool).or_default() += 1;
+        }
+        let mut pools = self.request.cluster.pools.values();
+        self.request.converges()
+            && pools.any(|pool| pool.size > *sizes.get(&*pool.name).unwrap_or(&0))
     }
 
     /// What is left of `ranges` for a pool that has the machines `own` and is to have `size`.

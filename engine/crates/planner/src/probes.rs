@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use poolwright_model::blueprint::role;
 use poolwright_model::grants::Grants;
 use poolwright_model::machine::Machine;
-use poolwright_model::plugin::Flavour;
 use poolwright_model::state::State;
 use poolwright_model::wit::steps::{Moment, Unit};
 
-use crate::check::check_recipe;
+use crate::chain::Chain;
 use crate::facts;
 use crate::recipe::Peers;
 use crate::request::Refusal;
@@ -20,12 +19,12 @@ const READING: [Moment; 3] = [Moment::Observe, Moment::Certificates, Moment::Dia
 /// anyone has approved the new one.
 pub fn probes(
     state: &State,
-    flavour: &dyn Flavour,
+    chain: &Chain,
     provider: &str,
     grants: &Grants,
     is_wanted: &dyn Fn(&Machine) -> bool,
 ) -> Result<BTreeMap<String, Vec<Unit>>, Refusal> {
-    let (record, name) = (&state.cluster, &flavour.description().name);
+    let record = &state.cluster;
     let machines: Vec<_> = state.machines.values().map(|record| &record.machine).collect();
     let mut cluster = facts::cluster(&record.spec, Some(record), provider, &machines);
     cluster.endpoint = record.endpoint.clone();
@@ -46,10 +45,7 @@ pub fn probes(
             None,
         );
         let watched = peers.of(&machine.role);
-        let recipe = (flavour.for_machine(&cluster, &machine, watched))
-            .map_err(|error| Refusal::of_plugin("flavour", name, error))?;
-        let faults = check_recipe(&cluster, &record.blueprint, &machine, watched, &recipe, grants);
-        Refusal::unless_valid("flavour", name, &faults)?;
+        let recipe = chain.recipe(&cluster, &record.blueprint, &machine, watched, grants)?;
         let units = recipe.units.into_iter().filter(|unit| READING.contains(&unit.moment));
         probes.insert(machine.name, units.collect());
     }

@@ -12,7 +12,6 @@ use poolwright_model::wit::steps::{Action, Artefact, Mode, Moment, Source, Text,
 use poolwright_model::{Labels, Problem, plan};
 use uuid::Uuid;
 
-use crate::check::check_recipe;
 use crate::request::{Refusal, Request};
 use crate::{endpoint, facts, hooks};
 
@@ -107,18 +106,12 @@ impl<'a> RecipeBuilder<'a> {
             // Only a machine on its way out can have a role that the flavour has dropped.
             return Ok(Recipe::default());
         }
-        let flavour = &self.request.plugins.flavour;
-        let name = &flavour.description().name;
-        let Request { cluster, secret_revisions, .. } = self.request;
+        let Request { cluster, secret_revisions, plugins, grants, .. } = self.request;
         let done = self.record(&machine.name, machine.instance).map(|record| &record.units);
         let facts = facts::machine(cluster, secret_revisions, machine, installed, done);
         let watched = peers.of(&machine.role);
-        let mut recipe = (flavour.for_machine(self.facts, &facts, watched))
-            .map_err(|error| Refusal::of_plugin("flavour", name, error))?;
-        let grants = self.request.grants;
-        let faults = check_recipe(self.facts, self.blueprint, &facts, watched, &recipe, grants);
-        Refusal::unless_valid("flavour", name, &faults)?;
-
+        let mut recipe =
+            plugins.chain.recipe(self.facts, self.blueprint, &facts, watched, grants)?;
         recipe.units.extend(
             self.request.cluster.pools.get(&machine.pool).into_iter().flat_map(hooks::units),
         );

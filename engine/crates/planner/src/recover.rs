@@ -88,7 +88,7 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
 
     let machines: Vec<_> = records.iter().map(|record| &record.machine).collect();
     let facts = facts::cluster(spec, None, &inventory.provider, &machines);
-    let blueprint = facts::blueprint(spec, &*request.plugins.flavour, &facts, &[], request.grants)?;
+    let blueprint = facts::blueprint(spec, &request.plugins.chain, &facts, &[], request.grants)?;
     let mut record = request.record().cloned().unwrap_or_else(|| ClusterRecord {
         // It may be in use, so it is never initialised again, and its lost secrets are not remade.
         founding: Founding::Initialised,

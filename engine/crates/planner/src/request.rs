@@ -11,7 +11,7 @@ use poolwright_model::mark::Owner;
 use poolwright_model::observation::Observation;
 use poolwright_model::outlook::Outlook;
 use poolwright_model::plan::{Operation, Plan};
-use poolwright_model::plugin::{Flavour, Guard, Layout, PluginError};
+use poolwright_model::plugin::{Guard, Layout, PluginError};
 use poolwright_model::provider::{Survey, Work};
 use poolwright_model::state::{ClusterRecord, Founding, Refounding, State};
 use poolwright_model::wit::placing::Placement;
@@ -19,6 +19,8 @@ use poolwright_model::{Failure, Labels, Problem};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::chain::Chain;
+use crate::guards::Circumstances;
 use crate::placement::placement_of;
 
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ pub struct Request<'a> {
     /// The unfinished run that this one continues.
     pub begun: Option<&'a Begun>,
     pub source: Option<&'a SourceName>,
+    pub circumstances: &'a Circumstances,
 }
 
 impl Request<'_> {
@@ -109,8 +112,9 @@ impl Request<'_> {
 
 #[derive(Clone)]
 pub struct Plugins {
-    pub layout: Arc<dyn Layout>,
-    pub flavour: Arc<dyn Flavour>,
+    /// The site's or else the document's, with its settings.
+    pub layout: (Arc<dyn Layout>, Value),
+    pub chain: Chain,
     /// The site's and the document's, each with its settings.
     pub guards: Vec<(Arc<dyn Guard>, Value)>,
 }

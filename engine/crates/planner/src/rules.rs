@@ -23,7 +23,7 @@ pub fn all_control_planes_gone() -> Problem {
 
 /// The refusal of an operation that the flavour has no units for.
 pub fn not_offered(request: &Request<'_>, operation: &str) -> Problem {
-    let name = &request.plugins.flavour.description().name;
+    let name = request.plugins.chain.name();
     Problem::new("/flavour", format!("the flavour `{name}` cannot {operation}"))
         .help("nothing was changed; the flavour's documentation says what to do in its place")
 }
@@ -92,7 +92,7 @@ fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord
     let records = || request.state.iter().flat_map(|state| state.machines.values());
     let mut values = Vec::new();
     if records().any(|record| record.phase() > Phase::Creating) {
-        let flavour = request.plugins.flavour.description().name.clone();
+        let flavour = request.plugins.chain.name().to_owned();
         values.push(("/flavour/use", "the flavour".to_owned(), record.flavour.clone(), flavour));
         values.push((
             "/ssh/user",
@@ -120,7 +120,9 @@ fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord
         ]);
         let now: Labels = draft.blueprint.fixed.iter().cloned().collect();
         // A later build of the flavour may have learnt to change a value.
-        let is_rebuilt = record.flavour_digest.as_deref() != Some(request.plugins.flavour.digest());
+        let is_rebuilt = record.flavour_digest.as_deref()
+            != Some(request.plugins.chain.flavour.digest())
+            || record.extension_digests != request.plugins.chain.extension_digests();
         for (key, from) in
             record.blueprint.fixed.iter().filter(|(key, _)| !is_rebuilt || now.contains_key(key))
         {

@@ -49,9 +49,11 @@ pub fn summarise(
     let plugins = request.plugins;
     let guards = plugins.guards.iter().map(|(guard, _)| PluginStamp::of(World::Guard, &**guard));
     let stamps = [
-        PluginStamp::of(World::Layout, &*plugins.layout),
-        PluginStamp::of(World::Flavour, &*plugins.flavour),
+        PluginStamp::of(World::Layout, &*plugins.layout.0),
+        PluginStamp::of(World::Flavour, &*plugins.chain.flavour),
     ];
+    let extensions =
+        plugins.chain.extensions.iter().map(|(it, _)| PluginStamp::of(World::Extension, &**it));
     let of_addons = request.addons.iter().filter(|(_, outlook)| !outlook.objects.is_empty());
     Summary {
         objects: of_addons.map(|(name, it)| (Addon::subject(name), it.objects.clone())).collect(),
@@ -67,7 +69,15 @@ pub fn summarise(
         findings: Vec::new(),
         mass_removal: mass_removal(request, draft),
         loss: crate::refound::loss(request, &draft.blueprint),
-        plugins: stamps.into_iter().chain(guards).collect(),
+        plugins: request
+            .circumstances
+            .program
+            .iter()
+            .cloned()
+            .chain(stamps)
+            .chain(extensions)
+            .chain(guards)
+            .collect(),
     }
 }
 

@@ -101,7 +101,7 @@ impl Fetcher {
         deprecated,
         reason = "ring is the one TLS backend, though it has no post-quantum keys"
     )]
-    async fn client(&self) -> Result<&reqwest::Client> {
+    pub(crate) async fn client(&self) -> Result<&reqwest::Client> {
         let build = || async {
             rustls::crypto::ring::default_provider().install_default().ok();
             let builder = reqwest::Client::builder()

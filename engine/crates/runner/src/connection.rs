@@ -1,15 +1,13 @@
 //! A site, ready to be talked to.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use poolwright_model::cluster::PluginRef;
+use poolwright_model::Result;
 use poolwright_model::fleet::Fleet;
 use poolwright_model::grants::Grants;
 use poolwright_model::provider::{Artefacts, Provider};
-use poolwright_model::site::{ProviderSite, Site};
-use poolwright_model::{Labels, Result};
+use poolwright_model::site::{Policy, ProviderSite, Site};
 use poolwright_remote::{Dialer, Fetcher, Remote};
 
 #[derive(Clone)]
@@ -22,22 +20,6 @@ pub struct Connection {
     pub policy: Policy,
 }
 
-/// What the operator lays down for every plan.
-#[derive(Debug, Clone, Default)]
-pub struct Policy {
-    pub grants: Grants,
-    pub host_labels: BTreeMap<String, Labels>,
-    pub closed_hosts: BTreeSet<String>,
-    pub guards: Vec<PluginRef>,
-}
-
-impl Policy {
-    pub fn of(site: &Site) -> Self {
-        let Site { grants, host_labels, closed_hosts, guards, .. } = site.clone();
-        Self { grants, host_labels, closed_hosts, guards }
-    }
-}
-
 /// A provider wants a way to files even where it only lists a site, which fetches nothing.
 pub fn no_artefacts() -> Result<Arc<dyn Artefacts>> {
     Ok(Arc::new(Fetcher::new(Default::default(), None, &Grants::default())?))
@@ -46,10 +28,11 @@ pub fn no_artefacts() -> Result<Arc<dyn Artefacts>> {
 impl Connection {
     /// Sends nothing yet. Fetched files are kept in `cache`.
     pub fn open(site: &Site, cache: &Path) -> Result<Self> {
-        let fleet = Arc::new(Remote::new(Dialer::new(site.bastion.clone(), &site.grants)));
-        let fetcher = Fetcher::new(cache.to_owned(), site.proxy.as_deref(), &site.grants)?;
+        let fleet = Arc::new(Remote::new(Dialer::new(site.bastion.clone(), &site.policy.grants)));
+        let fetcher =
+            Fetcher::new(cache.to_owned(), site.policy.proxy.as_deref(), &site.policy.grants)?;
         let fetcher = Arc::new(fetcher);
-        let connection = Self::with(&*site.provider, Policy::of(site), fleet, fetcher.clone())?;
+        let connection = Self::with(&*site.provider, site.policy.clone(), fleet, fetcher.clone())?;
         Ok(Self { charts: Some(fetcher), ..connection })
     }
 

@@ -4,6 +4,7 @@
 
 mod addons;
 mod backup;
+mod caller;
 mod checksums;
 mod connection;
 mod credentials;
@@ -12,9 +13,12 @@ mod host_keys;
 mod library;
 mod look;
 mod order;
+mod overrides;
+mod program;
 mod restore;
 mod saved;
 mod shell;
+mod site_rules;
 mod source;
 mod status;
 mod supplied;
@@ -43,21 +47,27 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::backup::{BackupPlace, RunSnapshots};
+use crate::program::Call;
 use crate::restore::Restoring;
 
 pub use backup::left_out;
-pub use connection::{Connection, Policy, no_artefacts};
+pub use caller::{Caller, time_for};
+pub use connection::{Connection, no_artefacts};
 pub use credentials::{check_ttl, credentials, kubeconfig_expiry};
 pub use doctor::{Diagnosis, Tally, Topic, Trouble};
 pub use host_keys::HostKey;
 pub use library::{BuiltIns, Library, Loader, Uploads};
 pub use order::{Approval, Operator, Order, check_name, refuse_denied};
+pub use overrides::{Override, overridden};
 pub use poolwright_document::{
-    Document, cluster_schema, is_dns_label, public_keys, site as read_site, site_schema,
+    Document, Plugin as WrittenPlugin, cluster_schema, is_dns_label, policy as read_policy,
+    public_keys, site as read_site, site_guards, site_schema,
 };
 pub use poolwright_executor::Outcome;
 pub use poolwright_model::intent::Options;
+pub use poolwright_model::site::Policy;
 pub use poolwright_providers::PROVIDERS;
+pub use poolwright_remote::PluginRegistries;
 pub use poolwright_sandbox::{Options as SandboxOptions, Sandbox};
 pub use poolwright_state::{
     Backup, BackupFile, KeySource, LEASE, Location, Sealer, Store, Written, database,
@@ -74,6 +84,7 @@ pub struct Runner {
     pub site: Connection,
     pub store: Store,
     pub loader: Arc<dyn Loader>,
+    pub caller: Caller,
 }
 
 /// A plan, with what it was made from.
@@ -104,8 +115,12 @@ impl Runner {
 
     /// Runs the source if it is a program, validates the document and loads its plugins.
     pub async fn load(&self, source: Source) -> Result<Loaded> {
-        let inventory = match source {
-            Source::Program { .. } => Some(self.inventory().await?),
+        let inventory = match &source {
+            Source::Program { program, values, sets, .. } => {
+                let call =
+                    Call { program: program.clone(), values: values.clone(), sets: sets.clone() };
+                Some(Box::pin(self.inventory_for(&call)).await?)
+            }
             _ => None,
         };
         let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
@@ -205,7 +220,7 @@ impl Runner {
         }
         let (mut plan, Inputs { state, .. }) = inputs.ask(planner::plan).await?;
         plan.summary.warnings.append(&mut of_addons);
-        plan.summary.plugins.splice(0..0, loaded.origin.program.iter().map(|p| p.1.clone()));
+        plan.summary.warnings.extend(loaded.warnings.iter().cloned());
         plan.summary.warnings.extend(unlisted);
         plan.summary.warnings.extend(others.unreadable.iter().map(|failure| {
             format!("{failure}, so its addresses were not compared with this cluster's")
@@ -232,10 +247,10 @@ impl Runner {
         let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
         let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
         let of_source = order.loaded.as_ref().map(|loaded| loaded.plugins.guards.clone());
-        let options = order.intent.options.clone();
+        let (intent, caller) = (order.intent.clone(), self.caller.clone());
         let work = move || {
             let explain = |refusal| source::explain(None, refusal);
-            let mut plan = planner::destroy(&state, &*survey, &options).map_err(explain)?;
+            let mut plan = planner::destroy(&state, &*survey, &intent.options).map_err(explain)?;
             let summary = &mut plan.summary;
             let mut guards = match of_source {
                 Some(guards) => guards,
@@ -246,10 +261,13 @@ impl Runner {
             guards.extend(own_guards);
             let Policy { grants, host_labels, .. } = &policy;
             let inventory = planner::visible_inventory(survey.inventory(), grants, host_labels);
-            summary.findings =
-                planner::review_destroy(&guards, &state, &*survey, inventory).map_err(explain)?;
             let stamps = guards.iter().map(|(guard, _)| PluginStamp::of(World::Guard, &**guard));
             summary.plugins.extend(stamps);
+            let now = caller.circumstances(&guards, None);
+            summary.findings = planner::review_destroy(
+                &guards, &state, &*survey, inventory, &intent, summary, &now,
+            )
+            .map_err(explain)?;
             Ok(Planned::new(plan, Some(state), Vec::new()))
         };
         off_thread(work).await?
@@ -389,6 +407,7 @@ impl Runner {
             owner,
             site: self.site.provider.site(),
             policy: self.site.policy.clone(),
+            caller: self.caller.clone(),
             state,
             survey,
             observation: Observation::default(),
@@ -409,6 +428,7 @@ struct Inputs {
     owner: Owner,
     site: String,
     policy: Policy,
+    caller: Caller,
     state: Option<State>,
     survey: Box<dyn Survey>,
     neighbours: Vec<State>,
@@ -428,6 +448,7 @@ impl Inputs {
         question: fn(&Request<'_>) -> Result<T, Refusal>,
     ) -> Result<(T, Self)> {
         let work = move || {
+            let program = self.loaded.origin.program.clone().map(|(_, stamp)| stamp);
             let answer = question(&Request {
                 owner: &self.owner,
                 site: &self.site,
@@ -449,6 +470,7 @@ impl Inputs {
                 options: &self.intent.options,
                 begun: self.begun.as_ref(),
                 source: self.loaded.origin.name.as_ref(),
+                circumstances: &self.caller.circumstances(&self.loaded.plugins.guards, program),
             });
             Ok((answer.map_err(|refusal| self.loaded.explain(refusal))?, self))
         };

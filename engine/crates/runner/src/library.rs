@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::failure::Doing;
-use poolwright_model::plugin::{Flavour, Guard, Layout, PlanProgram};
+use poolwright_model::oci::Reference;
+use poolwright_model::plugin::{Extension, Flavour, Guard, Layout, PlanProgram};
 use poolwright_model::site::PluginLimits;
 use poolwright_model::text::{sha256, suggest};
 use poolwright_model::{Failure, Result};
+use poolwright_remote::PluginRegistries;
 use poolwright_sandbox::{Component, Sandbox};
 
 /// Calls may block, to compile.
@@ -19,6 +21,9 @@ pub trait Loader: Send + Sync {
     fn layout(&self, plugin: &PluginRef) -> Result<Arc<dyn Layout>>;
     fn guard(&self, plugin: &PluginRef) -> Result<Arc<dyn Guard>>;
     fn flavour(&self, plugin: &PluginRef) -> Result<Arc<dyn Flavour>>;
+    fn extension(&self, plugin: &PluginRef) -> Result<Arc<dyn Extension>>;
+    /// The digest that it stands for now.
+    fn resolve(&self, reference: &Reference) -> Result<String>;
 }
 
 /// The components that are embedded in the binary, by name.
@@ -31,13 +36,19 @@ pub struct Library {
     limits: PluginLimits,
     built_ins: BuiltIns,
     uploads: Option<Uploads>,
+    registries: PluginRegistries,
     /// By digest, so that a plan program that is its own layout is compiled once.
     loaded: Mutex<BTreeMap<String, Component>>,
 }
 
 impl Library {
-    pub fn new(sandbox: Sandbox, limits: PluginLimits, built_ins: BuiltIns) -> Self {
-        Self { sandbox, limits, built_ins, uploads: None, loaded: Mutex::default() }
+    pub fn new(
+        sandbox: Sandbox,
+        limits: PluginLimits,
+        built_ins: BuiltIns,
+        registries: PluginRegistries,
+    ) -> Self {
+        Self { sandbox, limits, built_ins, registries, uploads: None, loaded: Mutex::default() }
     }
 
     #[must_use]
@@ -45,7 +56,7 @@ impl Library {
         Self { uploads: Some(uploads), ..self }
     }
 
-    fn component(&self, plugin: &PluginRef) -> Result<Component> {
+    pub fn component(&self, plugin: &PluginRef) -> Result<Component> {
         let (label, bytes) = self.read(&plugin.source)?;
         let digest = sha256(&bytes);
         if let Some(pin) = plugin.sha256.as_ref().filter(|pin| !pin.eq_ignore_ascii_case(&digest)) {
@@ -85,6 +96,9 @@ impl Library {
                     .doing(format!("reading {label}"))?;
                 Ok((label, bytes))
             }
+            (PluginSource::Registry(reference), _) => {
+                Ok((reference.to_string(), wait_for(self.registries.pull(reference))?))
+            }
             (PluginSource::Uploaded(digest), Some(uploads)) => {
                 Ok((format!("sha256:{digest}"), uploads(digest)?))
             }
@@ -114,4 +128,16 @@ impl Loader for Library {
     fn flavour(&self, plugin: &PluginRef) -> Result<Arc<dyn Flavour>> {
         self.component(plugin)?.flavour()
     }
+
+    fn extension(&self, plugin: &PluginRef) -> Result<Arc<dyn Extension>> {
+        self.component(plugin)?.extension()
+    }
+
+    fn resolve(&self, reference: &Reference) -> Result<String> {
+        wait_for(self.registries.resolve(reference))
+    }
+}
+
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(work))
 }

@@ -11,10 +11,12 @@ use poolwright_model::machine::Machine;
 use poolwright_model::observation::{Expiry, Observation, Seen, Urgency};
 use poolwright_model::plugin::Flavour;
 use poolwright_model::provider::{Sighting, Survey};
+use poolwright_model::site::Policy;
 use poolwright_model::state::{ClusterRecord, MachineRecord, Phase, State};
 use poolwright_model::wit::bootstrap::Datastore;
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Failure, FailureKind, Result};
+use poolwright_planner::Chain;
 use poolwright_secrets::Certificate;
 
 use crate::credentials::ReadOnly;
@@ -81,9 +83,10 @@ impl Runner {
         loaded: Option<&Loaded>,
         is_wanted: impl Fn(&Machine) -> bool + Send + 'static,
     ) -> Result<Probes> {
-        let loaded = loaded.map(|l| (l.cluster.flavour.source.clone(), l.plugins.flavour.clone()));
+        let loaded =
+            loaded.map(|l| (l.cluster.flavour.source.clone(), l.plugins.chain.flavour.clone()));
         let (state, loader) = (state.clone(), self.loader.clone());
-        let grants = self.site.policy.grants.clone();
+        let Policy { grants, extensions: sites, .. } = self.site.policy.clone();
         let work = move || {
             let record = &state.cluster;
             let (source, flavour) = match loaded {
@@ -93,9 +96,17 @@ impl Runner {
             if !is_approved(record, &source, &flavour) {
                 return Err(Failure::plugin("the flavour's plugin has changed since the last run"));
             }
+            // The same goes for extensions, but the flavour's own steps can do without them.
+            let extensions = record.spec.extensions.iter().chain(&sites);
+            let extensions =
+                extensions.filter_map(|it| Some((loader.extension(it).ok()?, it.settings.clone())));
+            let mut chain = Chain { flavour, extensions: extensions.collect() };
+            if chain.extension_digests() != record.extension_digests {
+                chain.extensions.clear();
+            }
             // A site's name begins with its provider's, which is thus known while the site is down.
             let provider = record.site.split(':').next().unwrap_or_default();
-            poolwright_planner::probes(&state, &*flavour, provider, &grants, &is_wanted)
+            poolwright_planner::probes(&state, &chain, provider, &grants, &is_wanted)
                 .map_err(|_| Failure::plugin("the flavour refuses the last run's document"))
         };
         off_thread(work).await?

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::backup::BackupPlace;
+use crate::overrides::{Override, overridden};
 use crate::saved::{Instances, SavedPlan};
 use crate::source::{Loaded, Source};
 use crate::{Planned, Runner};
@@ -68,6 +69,11 @@ pub trait Operator {
     /// How long to wait for another run to let go of the cluster.
     fn lock_wait(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// What lets a plan pass the findings that need approval.
+    fn overriding(&self) -> Option<&Override> {
+        None
     }
 
     /// Gets every plan, also one that a guard denies.
@@ -172,6 +178,9 @@ impl Runner {
         let work = async {
             let approved = cancel.run_until_cancelled(self.approved_plan(order, operator));
             let Some(mut planned) = approved.await.transpose()? else { return Ok(cancelled()) };
+            if let Some(record) = overridden(&planned.plan.summary, operator.overriding())? {
+                lease.note(&format!(", {record}")).await?;
+            }
             self.take_in(&mut planned, &lease).await?;
             let watcher = operator.begin(&planned)?;
             let outcome = self.apply(planned, &*lease, watcher, cancel).await;
@@ -205,6 +214,7 @@ impl Runner {
         let mut planned = self.propose(order).await?;
         operator.show(&planned);
         refuse_denied(&planned.plan.summary)?;
+        overridden(&planned.plan.summary, operator.overriding())?;
         if operator.approve(&planned).await? == Approval::AfterAsking {
             // The lock keeps out only those who share this state.
             let approved = SavedPlan::new(order, &planned)?;
@@ -236,7 +246,7 @@ pub fn refuse_denied(summary: &Summary) -> Result<()> {
     match summary.findings.iter().find(|finding| finding.deny) {
         None => Ok(()),
         Some(finding) => Err(Failure::denied("a guard denies this plan; nothing was changed")
-            .detail(format!("{}: {}: {}", finding.guard, finding.subject, finding.message))
+            .detail(finding.to_string())
             .help(
                 "change the plan, or the guard's settings in the site file or the cluster's \
                  source; `destroy` reads the source only with --source",

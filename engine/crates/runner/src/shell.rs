@@ -36,7 +36,7 @@ impl Shell {
 
     /// Runs `command`, or else a login shell, on this terminal, and returns its exit status.
     pub async fn open(&self, site: Site, command: &[String]) -> Result<i32> {
-        let remote = Remote::new(Dialer::new(site.bastion, &site.grants));
+        let remote = Remote::new(Dialer::new(site.bastion, &site.policy.grants));
         remote.interactive(&self.target, &self.login, command).await
     }
 }

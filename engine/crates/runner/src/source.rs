@@ -5,19 +5,22 @@ use std::sync::Arc;
 
 use poolwright_document::{self as document, Context, Document, USUAL_POD_RANGE};
 use poolwright_model::cluster::{Cluster, PluginRef, PluginSource};
+use poolwright_model::grants::Grants;
 use poolwright_model::intent::SourceName;
 use poolwright_model::plan::PluginStamp;
-use poolwright_model::plugin::{Plugin, World};
+use poolwright_model::plugin::Plugin;
+use poolwright_model::site::Policy;
 use poolwright_model::state::{ClusterRecord, Founding, State};
 use poolwright_model::text::count;
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, FailureKind, Labels, Problem, Result};
-use poolwright_planner::{Guards, Plugins, Refusal};
+use poolwright_planner::{Chain, Guards, Plugins, Refusal};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::connection::Policy;
 use crate::library::Loader;
+use crate::program::Call;
+use crate::site_rules;
 
 pub enum Source {
     /// A cluster file. Only a `trusted` one may name local paths and variables without a grant.
@@ -45,6 +48,9 @@ pub struct Origin {
     /// The document's `addons` in full, encrypted. It then has them without their contents.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sealed_addons: Option<String>,
+    /// The digest that each plugin's tag stood for, the site's too.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub pins: Labels,
 }
 
 #[derive(Clone)]
@@ -52,6 +58,7 @@ pub struct Loaded {
     pub cluster: Cluster,
     pub plugins: Plugins,
     pub origin: Origin,
+    pub warnings: Vec<String>,
     document: Arc<Document>,
 }
 
@@ -90,18 +97,21 @@ pub fn load(
         program,
         name: None,
         sealed_addons: None,
+        pins: Labels::new(),
     };
-    let (document, origin, validated) = match source {
+    let (document, mut origin, validated) = match source {
         Source::Document { document, base, trusted } => {
             let origin = origin(&document, base, trusted, None);
             (document, origin, None)
         }
         Source::Program { program, base, values, sets } => {
-            let (document, stamp) = evaluate(&program, &values, &sets, inventory, loader)?;
-            let origin = origin(&document, base, false, Some((program, stamp)));
+            let mut call = Call { program, values, sets };
+            let (document, stamp) = call.evaluate(inventory.as_ref(), loader, policy)?;
+            let origin = origin(&document, base, false, Some((call.program, stamp)));
             (document, origin, None)
         }
         Source::Saved(origin) => {
+            origin.program.iter().try_for_each(|(it, _)| site_rules::check_program(it, policy))?;
             let name = "the saved plan's document";
             (Document::of_value(name, &origin.document, &origin.numerals)?, *origin, None)
         }
@@ -113,7 +123,11 @@ pub fn load(
         }
     };
 
-    let context = Context { base: &origin.base, trusted: origin.trusted, grants: &policy.grants };
+    let is_local_program = matches!(origin.program, Some((PluginSource::File(_), _)));
+    let plugin_folder = is_local_program.then(|| origin.base.clone());
+    let grants = &Grants { plugin_folder, ..policy.grants.clone() };
+    let context = Context { base: &origin.base, trusted: origin.trusted, grants };
+    let names_layout = validated.is_none() && !document.value()["layout"].is_null();
     let (cluster, mut problems) = match validated {
         Some(cluster) => (Some(cluster), Vec::new()),
         None => {
@@ -122,17 +136,30 @@ pub fn load(
         }
     };
     let Some(mut cluster) = cluster else { return Err(document.explain(problems).into()) };
-    if let Some((program, stamp)) = &origin.program {
-        let named =
-            [&mut cluster.flavour, &mut cluster.layout].into_iter().chain(&mut cluster.guards);
-        for plugin in named.filter(|plugin| plugin.source == PluginSource::Program) {
+    let warnings = site_rules::impose_labels(&mut cluster, policy);
+    let mut refused =
+        Vec::from_iter(site_rules::other_layout(&cluster, policy).filter(|_| names_layout));
+    // The site's layout is loaded in place of the document's.
+    let is_used = |place: &str| place != "/layout" || policy.layout.is_none();
+    for (place, plugin) in cluster.plugins_mut().filter(|(place, _)| is_used(place)) {
+        if let (PluginSource::Program, Some((program, stamp))) = (&plugin.source, &origin.program) {
             (plugin.source, plugin.sha256) = (program.clone(), Some(stamp.sha256.clone()));
         }
+        let unsigned = site_rules::unsigned(&plugin.source, policy);
+        refused.extend(unsigned.map(|problem| Problem { path: format!("{place}/use"), ..problem }));
+        site_rules::pin(&mut plugin.source, loader, &mut origin.pins)?;
+    }
+    if !refused.is_empty() {
+        return Err(document.explain([problems, refused].concat()).into());
+    }
+    let mut policy = policy.clone();
+    for plugin in policy.plugins_mut() {
+        site_rules::pin(&mut plugin.source, loader, &mut origin.pins)?;
     }
 
-    match plugins(&cluster, loader, policy, &mut problems)? {
+    match plugins(&cluster, loader, &policy, &mut problems)? {
         Some(plugins) if problems.is_empty() => {
-            Ok(Loaded { cluster, plugins, origin, document: Arc::new(document) })
+            Ok(Loaded { cluster, plugins, origin, warnings, document: Arc::new(document) })
         }
         _ => Err(document.explain(problems).into()),
     }
@@ -149,32 +176,6 @@ pub fn problems_of(document: &Document, loader: &dyn Loader) -> Result<Vec<Probl
     Ok(problems)
 }
 
-fn evaluate(
-    source: &PluginSource,
-    values: &[Document],
-    sets: &[String],
-    inventory: Option<Inventory>,
-    loader: &dyn Loader,
-) -> Result<(Document, PluginStamp)> {
-    let program =
-        loader.program(&PluginRef { source: source.clone(), sha256: None, settings: json!({}) })?;
-    let name = &program.description().name;
-    let inputs = document::inputs(&program.description().schema, values, sets)?;
-    let inventory = inventory.unwrap_or_else(|| Inventory {
-        provider: String::new(),
-        hosts: Vec::new(),
-        images: Vec::new(),
-        extra: "{}".to_owned(),
-    });
-    let text = (program.plan(&inputs.to_string(), &inventory))
-        .map_err(|error| explain(None, Refusal::of_plugin("plan", name, error)))?;
-    // One line of JSON would make every error point at line 1.
-    let label = format!("the document of the plan `{name}`");
-    let written = Document::parse(&label, &text)?;
-    let document = Document::of_value(&label, written.value(), &written.numerals())?;
-    Ok((document, PluginStamp::of(World::Plan, &*program)))
-}
-
 /// The plugins, unless one of them cannot be used. An `Err` is a plugin that broke down.
 fn plugins(
     cluster: &Cluster,
@@ -184,14 +185,21 @@ fn plugins(
 ) -> Result<Option<Plugins>> {
     let sound = problems.is_empty();
     let mut guards = site_guards(loader, policy)?;
-    for (index, guard) in cluster.guards.iter().enumerate() {
-        let loaded = checked(loader.guard(guard), guard, &format!("/guards/{index}"), problems);
-        guards.extend(loaded.map(|loaded| (loaded, guard.settings.clone())));
-    }
-    let layout = checked(loader.layout(&cluster.layout), &cluster.layout, "/layout", problems);
+    guards.extend(each("/guards", &cluster.guards, |it| loader.guard(it), problems));
+    let layout =
+        match of_site("the layout", policy.layout.as_slice(), |it| loader.layout(it))?.pop() {
+            Some(sites) => Some(sites),
+            None => checked(loader.layout(&cluster.layout), &cluster.layout, "/layout", problems)
+                .map(|layout| (layout, cluster.layout.settings.clone())),
+        };
     let flavour = checked(loader.flavour(&cluster.flavour), &cluster.flavour, "/flavour", problems);
+    let mut extensions =
+        each("/extensions", &cluster.extensions, |it| loader.extension(it), problems);
+    let sound = sound && extensions.len() == cluster.extensions.len();
+    extensions.extend(of_site("an extension", &policy.extensions, |it| loader.extension(it))?);
+    let chain = flavour.map(|flavour| Chain { flavour, extensions });
 
-    match flavour.as_ref().map(|f| poolwright_planner::validate(cluster, &**f, &policy.grants)) {
+    match chain.as_ref().map(|chain| poolwright_planner::validate(cluster, chain, &policy.grants)) {
         // Of a document that is only partly understood, the flavour can judge only its own part.
         Some(Err(Refusal::Problems(more))) => {
             problems.extend(more.into_iter().filter(|p| sound || p.path.starts_with("/flavour/")));
@@ -199,18 +207,41 @@ fn plugins(
         Some(Err(Refusal::Plugin(failure))) if sound => return Err(failure),
         _ => {}
     }
-    Ok(layout.zip(flavour).map(|(layout, flavour)| Plugins { layout, flavour, guards }))
+    Ok(layout.zip(chain).map(|(layout, chain)| Plugins { layout, chain, guards }))
+}
+
+/// Those of the list at `path` that can be used, each with its settings.
+fn each<P: Plugin + ?Sized>(
+    path: &str,
+    list: &[PluginRef],
+    load: impl Fn(&PluginRef) -> Result<Arc<P>>,
+    problems: &mut Vec<Problem>,
+) -> Vec<(Arc<P>, Value)> {
+    let usable = list.iter().enumerate().filter_map(|(index, plugin)| {
+        let loaded = checked(load(plugin), plugin, &format!("{path}/{index}"), problems)?;
+        Some((loaded, plugin.settings.clone()))
+    });
+    usable.collect()
+}
+
+/// The same for the site's, whose faults have no place in the document.
+fn of_site<P: Plugin + ?Sized>(
+    what: &str,
+    list: &[PluginRef],
+    load: impl Fn(&PluginRef) -> Result<Arc<P>>,
+) -> Result<Vec<(Arc<P>, Value)>> {
+    let mut faults = Vec::new();
+    let loaded = each("", list, load, &mut faults);
+    match faults.is_empty() {
+        true => Ok(loaded),
+        false => {
+            Err(explain(None, Refusal::Problems(faults)).during(format!("{what} of the site's")))
+        }
+    }
 }
 
 fn site_guards(loader: &dyn Loader, policy: &Policy) -> Result<Guards> {
-    let load = |guard: &PluginRef| {
-        let mut faults = Vec::new();
-        match checked(loader.guard(guard), guard, "", &mut faults) {
-            Some(loaded) => Ok((loaded, guard.settings.clone())),
-            None => Err(explain(None, Refusal::Problems(faults)).during("a guard of the site's")),
-        }
-    };
-    policy.guards.iter().map(load).collect()
+    of_site("a guard", &policy.guards, |guard| loader.guard(guard))
 }
 
 /// The site's guards and those of the cluster's last run. A cluster can be destroyed without its

@@ -1,10 +1,10 @@
 //! A loaded component, and the plugins that it exports.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use poolwright_model::plugin::{
-    Answer, Flavour, Guard, Layout, PlanProgram, Plugin, PluginError, World,
+    Answer, Extension, Flavour, Guard, Layout, PlanProgram, Plugin, PluginError, World,
 };
 use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use poolwright_model::wit::common::{Description, Inventory};
@@ -15,6 +15,7 @@ use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower};
 
 use crate::call::{self, State};
 use crate::contract::{self, Contract};
+use crate::wasi::Wasi;
 use crate::wire::Version;
 use crate::{Sandbox, named, shown};
 
@@ -28,6 +29,7 @@ struct Loaded {
     contract: Contract,
     linked: InstancePre<State>,
     fuel_used: AtomicU64,
+    has_read_clock: AtomicBool,
 }
 
 impl Component {
@@ -41,8 +43,16 @@ impl Component {
         let linked = sandbox.0.linker.instantiate_pre(compiled).map_err(|error| {
             Failure::plugin(format!("imports something that the engine lacks: {error:#}"))
         })?;
-        let (label, fuel_used) = (shown::line(label).into(), AtomicU64::new(0));
-        Ok(Self(Arc::new(Loaded { sandbox, label, digest, contract, linked, fuel_used })))
+        let (label, (fuel_used, has_read_clock)) = (shown::line(label).into(), Default::default());
+        Ok(Self(Arc::new(Loaded {
+            sandbox,
+            label,
+            digest,
+            contract,
+            linked,
+            fuel_used,
+            has_read_clock,
+        })))
     }
 
     pub fn worlds(&self) -> &[World] {
@@ -88,11 +98,15 @@ impl Component {
         Ok(self.export(World::Flavour)?)
     }
 
+    pub fn extension(&self) -> Result<Arc<dyn Extension>> {
+        Ok(self.export(World::Extension)?)
+    }
+
     /// What the plugin of one world says about itself.
     pub fn describe(&self, world: World) -> Result<Description> {
         if !self.worlds().contains(&world) {
-            let worlds: Vec<&str> = self.worlds().iter().map(|world| world.name()).collect();
-            let message = format!("is not a {world}: it is a {}", worlds.join(" and a "));
+            let worlds = Vec::from_iter(self.worlds().iter().map(|world| world.one()));
+            let message = format!("is not {}: it is {}", world.one(), worlds.join(" and "));
             return Err(named(&self.0.label, Failure::plugin(message)));
         }
         let Description { name, version, summary, schema } = self.wit().describe(self, world)?;
@@ -115,14 +129,16 @@ impl Component {
         P: ComponentNamedList + Lower,
         (R,): ComponentNamedList + Lift,
     {
-        let Loaded { sandbox, label, linked, fuel_used, .. } = &*self.0;
+        let Loaded { sandbox, label, linked, fuel_used, has_read_clock, .. } = &*self.0;
         let limits = sandbox.0.limits;
         let call = || {
             let compiled = linked.component();
             let index = compiled
                 .get_export_index(None, contract::interface(world, self.wit()))
                 .and_then(|interface| compiled.get_export_index(Some(&interface), function))
-                .ok_or_else(|| Failure::plugin(format!("is a {world} that lacks `{function}`")))?;
+                .ok_or_else(|| {
+                    Failure::plugin(format!("is {} that lacks `{function}`", world.one()))
+                })?;
             let mut store = call::store(linked.engine(), label.clone(), limits)
                 .map_err(|error| Failure::plugin(format!("cannot start: {error:#}")))?;
             let result = linked.instantiate(&mut store).and_then(|instance| {
@@ -130,6 +146,14 @@ impl Component {
             });
             let left = store.get_fuel().unwrap_or(limits.fuel);
             fuel_used.fetch_add(limits.fuel.saturating_sub(left), Ordering::Relaxed);
+            if store.data().wasi.as_ref().is_some_and(Wasi::has_read_clock)
+                && !has_read_clock.swap(true, Ordering::Relaxed)
+            {
+                tracing::warn!(
+                    "the plugin `{label}` read the clock, which always says 1970; a guard finds the \
+                     time in its review's `extra`"
+                );
+            }
             store.data().finish(function, result)
         };
         call().map(|(answer,)| answer).map_err(|failure| named(label, failure))
@@ -185,6 +209,8 @@ impl Guard for Export {
         for finding in &mut findings {
             finding.subject = shown::line(&finding.subject);
             finding.message = shown::line(&finding.message);
+            finding.path = finding.path.as_deref().map(shown::line);
+            finding.hint = finding.hint.as_deref().map(shown::line);
         }
         Ok(findings)
     }
@@ -192,19 +218,37 @@ impl Guard for Export {
 
 impl Flavour for Export {
     fn for_cluster(&self, cluster: &Cluster, peers: &[Peer]) -> Answer<Blueprint> {
-        let mut blueprint =
-            self.answer(self.component.wit().for_cluster(&self.component, cluster, peers))?;
-        shown::titles(&mut blueprint.units);
-        for warning in &mut blueprint.warnings {
-            *warning = shown::line(warning);
-        }
-        Ok(blueprint)
+        let plugin = &self.component;
+        self.answer(plugin.wit().for_cluster(plugin, cluster, peers)).map(shown::blueprint)
     }
 
     fn for_machine(&self, cluster: &Cluster, machine: &Machine, peers: &[Peer]) -> Answer<Recipe> {
-        let outcome = self.component.wit().for_machine(&self.component, cluster, machine, peers);
-        let mut recipe = self.answer(outcome)?;
-        shown::titles(&mut recipe.units);
-        Ok(recipe)
+        let plugin = &self.component;
+        self.answer(plugin.wit().for_machine(plugin, cluster, machine, peers)).map(shown::recipe)
+    }
+}
+
+impl Extension for Export {
+    fn amend_cluster(
+        &self,
+        cluster: &Cluster,
+        peers: &[Peer],
+        blueprint: &Blueprint,
+    ) -> Answer<Blueprint> {
+        let plugin = &self.component;
+        self.answer(plugin.wit().amend_cluster(plugin, cluster, peers, blueprint))
+            .map(shown::blueprint)
+    }
+
+    fn amend_machine(
+        &self,
+        cluster: &Cluster,
+        machine: &Machine,
+        peers: &[Peer],
+        recipe: &Recipe,
+    ) -> Answer<Recipe> {
+        let plugin = &self.component;
+        self.answer(plugin.wit().amend_machine(plugin, cluster, machine, peers, recipe))
+            .map(shown::recipe)
     }
 }

@@ -46,7 +46,7 @@ pub fn check(component: &Component) -> Result<Contract> {
     }
     let mut exported = VERSIONS.into_iter().filter_map(|version| {
         let mut worlds = World::ALL.to_vec();
-        worlds.retain(|world| exports.contains(&interface(*world, version)));
+        worlds.retain(|world| version.has(*world) && exports.contains(&interface(*world, version)));
         (!worlds.is_empty()).then_some((version, worlds))
     });
     match (exported.next(), exported.next()) {
@@ -57,7 +57,7 @@ pub fn check(component: &Component) -> Result<Contract> {
             other.number()
         ))
         .help("build all its worlds against one version")),
-        (None, _) => Err(Failure::plugin("exports no plan, layout, guard or flavour")
+        (None, _) => Err(Failure::plugin("exports no plan, layout, guard, flavour or extension")
             .help("in Rust, call one of the SDK's macros, such as `export_layout!`")),
     }
 }

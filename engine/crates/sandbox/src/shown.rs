@@ -2,6 +2,7 @@
 
 use poolwright_model::Problem;
 use poolwright_model::text::printable;
+use poolwright_model::wit::bootstrap::{Blueprint, Recipe};
 use poolwright_model::wit::steps::Unit;
 
 const MOST_BYTES: usize = 4096;
@@ -22,7 +23,18 @@ pub fn problem(problem: Problem) -> Problem {
     Problem { path: line(&path), message: line(&message), help: help.as_deref().map(lines) }
 }
 
-pub fn titles(units: &mut [Unit]) {
+pub fn blueprint(mut blueprint: Blueprint) -> Blueprint {
+    titles(&mut blueprint.units);
+    blueprint.warnings.iter_mut().for_each(|warning| *warning = line(warning));
+    blueprint
+}
+
+pub fn recipe(mut recipe: Recipe) -> Recipe {
+    titles(&mut recipe.units);
+    recipe
+}
+
+fn titles(units: &mut [Unit]) {
     for step in units.iter_mut().flat_map(|unit| unit.steps.iter_mut().chain(&mut unit.clean_up)) {
         step.title = line(&step.title);
     }

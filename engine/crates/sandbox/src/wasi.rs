@@ -1,6 +1,8 @@
 //! WASI with nothing behind it: no files, network or environment, and the same clock and random
 //! bytes in every call.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
@@ -30,6 +32,7 @@ pub struct Wasi {
     printed: MemoryOutputPipe,
     /// Nanoseconds that the plugin believes it has slept.
     slept: u64,
+    clock: StoppedClock,
 }
 
 impl Wasi {
@@ -38,13 +41,14 @@ impl Wasi {
         let capacity = usize::try_from(log_bytes).unwrap_or(usize::MAX).saturating_add(1);
         let printed = MemoryOutputPipe::new(capacity);
         let noise = || Deterministic::new((0..127u8).flat_map(|n| Sha256::digest([n])).collect());
+        let clock = StoppedClock::default();
         let context = WasiCtx::builder()
             .stdout(printed.clone())
             .stderr(printed.clone())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
-            .wall_clock(StoppedClock)
+            .wall_clock(clock.clone())
             .secure_random(noise())
             .insecure_random(noise())
             .insecure_random_seed(0)
@@ -52,7 +56,11 @@ impl Wasi {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(MOST_HANDLES);
-        Self { context, table, printed, slept: 0 }
+        Self { context, table, printed, slept: 0, clock }
+    }
+
+    pub fn has_read_clock(&self) -> bool {
+        self.clock.was_read.load(Ordering::Relaxed)
     }
 
     /// Standard output and standard error so far.
@@ -97,7 +105,10 @@ impl monotonic_clock::Host for State {
     }
 }
 
-struct StoppedClock;
+#[derive(Clone, Default)]
+struct StoppedClock {
+    was_read: Arc<AtomicBool>,
+}
 
 impl HostWallClock for StoppedClock {
     fn resolution(&self) -> Duration {
@@ -105,6 +116,7 @@ impl HostWallClock for StoppedClock {
     }
 
     fn now(&self) -> Duration {
+        self.was_read.store(true, Ordering::Relaxed);
         Duration::ZERO
     }
 }

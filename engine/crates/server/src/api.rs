@@ -87,6 +87,7 @@ impl From<Source> for Goal {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Program {
+    /// That of the upload, or else an `oci://` reference.
     pub digest: String,
     #[serde(default)]
     pub values: Vec<File>,
@@ -158,6 +159,9 @@ pub struct Approval {
     /// Needed when the plan has a `mass_removal`.
     #[serde(default)]
     pub allow_removal: bool,
+    /// Why the plan may pass its findings that need approval. It is recorded.
+    #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
+    pub override_reason: Option<String>,
 }
 
 /// The host key that a machine is to be known by from now on.

@@ -10,10 +10,10 @@ use poolwright_model::intent::{self, Intent};
 use poolwright_model::plan::Summary;
 use poolwright_model::text::sha256;
 use poolwright_model::wit::guarding::PlannedMachine;
-use poolwright_model::{Failure, Result};
+use poolwright_model::{Failure, Result, oci};
 use poolwright_runner::{
-    Approval, Document, Instances, Operator, Order, Outcome, Planned, Runner, SavedPlan, Source,
-    refuse_denied,
+    Approval, Document, Instances, Operator, Order, Outcome, Override, Planned, Runner, SavedPlan,
+    Source, refuse_denied,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -43,6 +43,11 @@ pub struct Proposal {
     saved: Option<SavedPlan>,
     /// The machines that existed when the first change was about to be made. None before that.
     begun_with: Option<Instances>,
+    /// The token that asked for the plan.
+    #[serde(default)]
+    requester: String,
+    #[serde(default)]
+    pub overriding: Option<Override>,
 }
 
 pub struct Job {
@@ -63,9 +68,14 @@ impl Job {
         let name = &self.claim.actor.tenant;
         // Read afresh, so that an approved plan is held to the grants of the day it is applied.
         let tenant = self.server.records.tenant(name).await?;
-        let runner = self.server.runner(name, &tenant)?;
+        let (mut runner, work) = (self.server.runner(name, &tenant)?, self.claim.work().await?);
+        runner.caller.quota_left = self.server.records.quota_left(name, &tenant.quotas).await?;
+        runner.caller.name = match &work {
+            Work::Plan(_) => self.claim.actor.id.clone(),
+            Work::Apply(proposal) => proposal.requester.clone(),
+        };
         let task = Task { job: self, runner, quotas: tenant.quotas, meter: Arc::new(Meter::new()) };
-        match self.claim.work().await? {
+        match work {
             Work::Plan(submission) => task.propose(*submission).await.map(|()| Outcome::default()),
             Work::Apply(proposal) => task.apply(*proposal, watcher).await,
         }
@@ -86,7 +96,9 @@ impl Task<'_> {
             options: order.intent.options,
             actions: planned.plan.shown_actions(),
         };
-        let proposal = Proposal { digest, summary, saved: Some(saved), begun_with: None };
+        let (saved, requester) = (Some(saved), self.runner.caller.name.clone());
+        let proposal =
+            Proposal { digest, summary, saved, begun_with: None, requester, overriding: None };
         self.job.claim.save(&Work::Apply(proposal.into()), Some(&review)).await?;
         refuse_denied(&review.summary)?;
         let owner = (&*self.runner.tenant, &*review.summary.cluster);
@@ -134,21 +146,20 @@ impl Task<'_> {
 
     /// The last run's document, to be validated again: the grants may have changed since.
     async fn stored(&self, cluster: &str) -> Result<Source> {
-        let record = self.runner.state(cluster).await?.cluster;
+        let mut record = self.runner.state(cluster).await?.cluster;
         let mut document = record.document;
-        // The plan program that `self` stood for is not run again.
-        let guards =
-            record.spec.guards.iter().enumerate().map(|(n, guard)| (format!("/guards/{n}"), guard));
-        let main = [
-            ("/flavour".to_owned(), &record.spec.flavour),
-            ("/layout".to_owned(), &record.spec.layout),
-        ];
-        for (at, plugin) in guards.chain(main) {
-            if let (PluginSource::Uploaded(digest), Some(named)) =
-                (&plugin.source, document.pointer_mut(&at))
-            {
-                named["use"] = json!(format!("sha256:{digest}"));
+        // The plan program that `self` stood for is not run again, and no tag is looked up again.
+        for (at, plugin) in record.spec.plugins_mut() {
+            match (&plugin.source, document.pointer_mut(&format!("{at}/use"))) {
+                (PluginSource::Uploaded(digest), Some(named)) => {
+                    *named = json!(format!("sha256:{digest}"))
+                }
+                (PluginSource::Registry(reference), Some(named)) => *named = json!(reference),
+                _ => {}
             }
+        }
+        if let (Some(keys), Some(_)) = (document.as_object_mut(), &self.runner.site.policy.layout) {
+            keys.remove("layout");
         }
         let (name, text) = ("the last run's document".to_owned(), format!("{document:#}"));
         untrusted(api::Source::Document(File { name, text }))
@@ -200,6 +211,10 @@ impl Operator for Approved<'_> {
         self.task.job.server.config.lease * 2
     }
 
+    fn overriding(&self) -> Option<&Override> {
+        self.proposal.overriding.as_ref()
+    }
+
     async fn approve(&mut self, planned: &Planned) -> Result<Approval> {
         let (Task { job, runner, quotas, .. }, proposal) = (self.task, &mut self.proposal);
         let unchecked = proposal.saved.is_none() && proposal.begun_with.is_none();
@@ -235,7 +250,10 @@ fn untrusted(source: api::Source) -> Result<Source> {
             Source::Document { document: parse(&file)?, base: BASE.into(), trusted: false }
         }
         api::Source::Program(Program { digest, values, sets }) => Source::Program {
-            program: PluginSource::Uploaded(digest),
+            program: match digest.starts_with(oci::SCHEME) {
+                true => PluginSource::Registry(digest.parse().map_err(Failure::invalid)?),
+                false => PluginSource::Uploaded(digest),
+            },
             base: BASE.into(),
             values: values.iter().map(parse).collect::<Result<_, _>>()?,
             sets,

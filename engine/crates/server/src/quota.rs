@@ -1,5 +1,6 @@
 //! What a cluster takes of its tenant's quotas.
 
+use std::array::from_fn;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
@@ -7,6 +8,7 @@ use poolwright_model::plugin::{Answer, Guard, Plugin};
 use poolwright_model::text::sha256;
 use poolwright_model::units::Size;
 use poolwright_model::wit::common::Description;
+use poolwright_model::wit::facts::Quota;
 use poolwright_model::wit::guarding::{Change, Finding, PlannedMachine, Review};
 use poolwright_model::{Failure, Result};
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,30 @@ impl Footprint {
             disk: self.disk.max(other.disk),
         }
     }
+}
+
+/// What the others leave to each cluster, and with None to a new one.
+pub fn left(
+    quotas: &Quotas,
+    held: &BTreeMap<String, Reservation>,
+) -> BTreeMap<Option<String>, Quota> {
+    let sums = |cluster: &Reservation| {
+        let sum = |of: fn(&Footprint) -> u64| cluster.values().map(of).fold(0, u64::saturating_add);
+        [sum(|_| 1), sum(|it| it.cores), sum(|it| it.memory), sum(|it| it.disk)]
+    };
+    let all = held
+        .values()
+        .map(sums)
+        .fold([0u64; 4], |all, one| from_fn(|n| all[n].saturating_add(one[n])));
+    let limits =
+        [quotas.machines, quotas.cores, quotas.memory.map(|it| it.0), quotas.disk.map(|it| it.0)];
+    let without = |own: [u64; 4]| {
+        let [machines, cores, memory, disk] =
+            from_fn(|n| limits[n].map(|limit| limit.saturating_sub(all[n] - own[n])));
+        Quota { machines, cores, memory, disk }
+    };
+    let clusters = held.iter().map(|(name, own)| (Some(name.clone()), without(sums(own))));
+    clusters.chain([(None, without([0; 4]))]).collect()
 }
 
 /// What a cluster holds while a run is under way, and once it has succeeded.
@@ -119,5 +145,24 @@ impl Guard for Meter {
     fn check(&self, review: &Review) -> Answer<Vec<Finding>> {
         self.machines.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&review.machines);
         Ok(Vec::new())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_left_what_the_others_do_not_hold() {
+        let cluster = |machines| {
+            Reservation::from_iter(
+                (0..machines)
+                    .map(|n: u8| (n.to_string(), Footprint { cores: 2, memory: 0, disk: 0 })),
+            )
+        };
+        let held = BTreeMap::from([("a".to_owned(), cluster(3)), ("b".to_owned(), cluster(1))]);
+        let left = left(&Quotas { machines: Some(10), cores: Some(7), ..Quotas::default() }, &held);
+        let found = left.values().map(|it| (it.machines, it.cores, it.memory));
+        assert!(found.eq([(6, 0), (9, 5), (7, 1)].map(|(m, c)| (Some(m), Some(c), None))));
     }
 }

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
-use poolwright_model::plugin::{Flavour, Guard, Layout, PlanProgram};
-use poolwright_model::site::{PluginLimits, Site};
+use poolwright_model::oci::Reference;
+use poolwright_model::plugin::{Extension, Flavour, Guard, Layout, PlanProgram};
 use poolwright_model::{Failure, Result};
-use poolwright_runner::{Connection, Library, Loader, Policy, Runner, Sandbox, SandboxOptions};
+use poolwright_runner::{
+    Connection, Library, Loader, PluginRegistries, Policy, Runner, Sandbox, SandboxOptions,
+};
 use tokio::runtime::Handle;
 
 use crate::Server;
@@ -16,27 +18,35 @@ use crate::tenant::Tenant;
 impl Server {
     pub(crate) fn runner(self: &Arc<Self>, name: &str, tenant: &Tenant) -> Result<Runner> {
         let config = &self.config;
-        let site =
-            Site { grants: tenant.grants_within(&config.site.grants), ..config.site.clone() };
+        let mut site = config.site.clone();
+        site.policy.grants = tenant.grants_within(&site.policy.grants);
+        site.policy.guards.extend(tenant.guards.iter().cloned());
         let connection = match config.simulated.clone() {
             Some((fleet, files)) => {
-                Connection::with(&*site.provider, Policy::of(&site), fleet, files)
+                Connection::with(&*site.provider, site.policy.clone(), fleet, files)
             }
             None => Connection::open(&site, &config.cache.join(name).join("artefacts")),
         };
-        let fuel = site.limits.fuel.min(tenant.quotas.fuel.unwrap_or(u64::MAX));
+        let mut policy = site.policy;
+        policy.limits.fuel = policy.limits.fuel.min(tenant.quotas.fuel.unwrap_or(u64::MAX));
+        let operators = policy.plugins_mut().filter_map(|plugin| match &plugin.source {
+            PluginSource::Registry(reference) => Some(reference.clone()),
+            _ => None,
+        });
         let loader = Arc::new(Plugins {
             server: self.clone(),
             tenant: name.to_owned(),
-            limits: PluginLimits { fuel, ..site.limits },
+            operators: operators.collect(),
+            policy,
             runtime: Handle::current(),
-            uploads: OnceLock::new(),
+            own: OnceLock::new(),
         });
         Ok(Runner {
             tenant: name.to_owned(),
             site: connection?,
             store: config.store.clone(),
             loader,
+            caller: Default::default(),
         })
     }
 
@@ -49,26 +59,37 @@ impl Server {
 struct Plugins {
     server: Arc<Server>,
     tenant: String,
-    limits: PluginLimits,
+    /// What the site file and the tenant file name in registries.
+    operators: Vec<Reference>,
+    policy: Policy,
     runtime: Handle,
-    uploads: OnceLock<Result<Library>>,
+    own: OnceLock<Result<Library>>,
 }
 
 impl Plugins {
-    fn library(&self, plugin: &PluginRef) -> Result<&Library> {
-        match plugin.source {
-            PluginSource::Uploaded(_) => {
-                self.uploads.get_or_init(|| self.open_uploads()).as_ref().map_err(Clone::clone)
-            }
-            _ => Ok(&self.server.config.library),
+    fn library(&self, source: &PluginSource) -> Result<&Library> {
+        let is_own = match source {
+            PluginSource::Uploaded(_) => true,
+            PluginSource::Registry(wanted) => !self.operators.iter().any(|named| {
+                // A tag has been given its digest by the time that it is loaded.
+                named == wanted || *named == Reference { digest: None, ..wanted.clone() }
+            }),
+            _ => false,
+        };
+        match is_own {
+            true => self.own.get_or_init(|| self.open_own()).as_ref().map_err(Clone::clone),
+            false => Ok(&self.server.config.library),
         }
     }
 
-    fn open_uploads(&self) -> Result<Library> {
+    fn open_own(&self) -> Result<Library> {
+        let cache = self.server.config.cache.join(&self.tenant).join("plugins");
+        let (registries, limits) =
+            (PluginRegistries::new(cache, &self.policy)?, self.policy.limits);
         let (server, tenant, runtime) =
             (self.server.clone(), self.tenant.clone(), self.runtime.clone());
         let sandbox = Sandbox::new(SandboxOptions {
-            limits: self.limits,
+            limits,
             cache: Some(server.compiled(&tenant)),
             compiler: Some(server.config.compiler.clone()),
         })?;
@@ -77,24 +98,32 @@ impl Plugins {
             bytes
                 .ok_or_else(|| Failure::not_found(format!("sha256:{digest} has not been uploaded")))
         };
-        Ok(Library::new(sandbox, self.limits, &[]).with_uploads(Box::new(read)))
+        Ok(Library::new(sandbox, limits, &[], registries).with_uploads(Box::new(read)))
     }
 }
 
 impl Loader for Plugins {
     fn program(&self, plugin: &PluginRef) -> Result<Arc<dyn PlanProgram>> {
-        self.library(plugin)?.program(plugin)
+        self.library(&plugin.source)?.program(plugin)
     }
 
     fn layout(&self, plugin: &PluginRef) -> Result<Arc<dyn Layout>> {
-        self.library(plugin)?.layout(plugin)
+        self.library(&plugin.source)?.layout(plugin)
     }
 
     fn guard(&self, plugin: &PluginRef) -> Result<Arc<dyn Guard>> {
-        self.library(plugin)?.guard(plugin)
+        self.library(&plugin.source)?.guard(plugin)
     }
 
     fn flavour(&self, plugin: &PluginRef) -> Result<Arc<dyn Flavour>> {
-        self.library(plugin)?.flavour(plugin)
+        self.library(&plugin.source)?.flavour(plugin)
+    }
+
+    fn extension(&self, plugin: &PluginRef) -> Result<Arc<dyn Extension>> {
+        self.library(&plugin.source)?.extension(plugin)
+    }
+
+    fn resolve(&self, reference: &Reference) -> Result<String> {
+        self.library(&PluginSource::Registry(reference.clone()))?.resolve(reference)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use poolwright_model::cluster::PluginRef;
 use poolwright_model::grants::{Grants, MacRange, common, first_shared};
 use poolwright_model::provider_keys::ProviderKeys;
 use poolwright_model::units::{AddressRange, Size};
-use poolwright_model::{Problem, Result};
-use poolwright_runner::{Document, PROVIDERS};
+use poolwright_model::{Problem, Result, oci};
+use poolwright_runner::{Document, PROVIDERS, WrittenPlugin, site_guards};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,12 +39,23 @@ impl std::str::FromStr for Role {
     }
 }
 
-/// A tenant file.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
+struct TenantFile {
+    grants: Grants,
+    #[serde(default)]
+    quotas: Quotas,
+    #[serde(default)]
+    guards: Vec<WrittenPlugin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
     pub grants: Grants,
     #[serde(default)]
     pub quotas: Quotas,
+    /// They run on each of its plans, after the site's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<PluginRef>,
 }
 
 /// For all of a tenant's clusters together. One that is left out, and has no default, is unlimited.
@@ -73,7 +85,8 @@ impl Default for Quotas {
 impl Tenant {
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
-        let tenant: Self = document.decode()?;
+        let TenantFile { grants, quotas, guards } = document.decode()?;
+        let tenant = Self { grants, quotas, guards: site_guards(&document, path, guards)? };
         let Grants { addresses, images, networks, paths, variables, .. } = &tenant.grants;
         let mut problems = Vec::new();
         let listed = [addresses.is_some(), images.is_some(), networks.is_some()];
@@ -85,6 +98,10 @@ impl Tenant {
         }
         if !paths.is_empty() || !variables.is_empty() {
             problems.push(Problem::new("/grants", "a tenant cannot have local paths or variables"));
+        }
+        if tenant.grants.registries.iter().flatten().any(|it| !it.starts_with(oci::SCHEME)) {
+            let message = "write each as `oci://HOST` or `oci://HOST/PATH`";
+            problems.push(Problem::new("/grants/registries", message));
         }
         if problems.is_empty() { Ok(tenant) } else { Err(document.explain(problems).into()) }
     }
@@ -100,8 +117,8 @@ impl Tenant {
         Some(format!("`grants.{key}.{index}`"))
     }
 
-    /// What both the site and the tenant's own grants allow. URLs, charts and MACs are granted only
-    /// by name.
+    /// What both the site and the tenant's own grants allow. URLs, charts, registries and MACs are
+    /// granted only by name.
     pub fn grants_within(&self, site: &Grants) -> Grants {
         fn same<T: PartialEq + Clone>(a: &T, b: &T) -> Option<T> {
             (a == b).then(|| a.clone())
@@ -124,6 +141,14 @@ impl Tenant {
             charts: Some(
                 own.charts.into_iter().flatten().filter(|it| site.allows_chart(it)).collect(),
             ),
+            registries: Some(
+                own.registries
+                    .into_iter()
+                    .flatten()
+                    .filter(|it| site.allows_registry(it))
+                    .collect(),
+            ),
+            plugin_folder: None,
             paths: Vec::new(),
             variables: Vec::new(),
         }
@@ -148,7 +173,8 @@ mod tests {
         }});
         let expected = json!({
             "hosts": ["a"], "images": ["y"], "addresses": ["10.0.0.8-10.0.0.15"],
-            "vmids": [{ "first": 150, "last": 199 }], "urls": [], "charts": [], "resource-pools": [], "macs": [],
+            "vmids": [{ "first": 150, "last": 199 }], "urls": [], "charts": [], "registries": [],
+            "resource-pools": [], "macs": [],
             "pci-mappings": [], "snippets": [], "ha": false, "security-groups": [],
         });
         let granted =

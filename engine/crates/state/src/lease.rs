@@ -123,6 +123,12 @@ impl Lease {
         )))
     }
 
+    /// Adds to what the history calls the run.
+    pub async fn note(&self, more: &str) -> Result<()> {
+        let update = query("UPDATE runs SET operation = operation || $1 WHERE id = $2");
+        self.write(vec![update.bind(more.to_owned()).bind(self.id.clone())]).await
+    }
+
     /// Gives the lock back and ends the run's entry in the history.
     pub async fn release(&self, outcome: &str) -> Result<()> {
         alive().remove(&self.id);

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use poolwright_model::site::PluginLimits;
+use poolwright_model::site::Policy;
 use poolwright_model::units::AddressRange;
 use poolwright_model::{Problem, Result};
 use poolwright_provider_kit::init::{Dialogue, GROWING_ADDRESSES, Place, Question, quoted};
@@ -155,7 +155,7 @@ pub struct Validator(Library);
 
 impl Validator {
     pub fn new() -> Result<Self> {
-        environment::library(PluginLimits::default()).map(Self)
+        environment::library(&Policy::default()).map(Self)
     }
 
     pub fn check(&self, draft: &Draft) -> Result<()> {

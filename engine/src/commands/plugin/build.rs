@@ -46,6 +46,8 @@ pub fn run(Args { folder, target }: &Args) -> Result<()> {
                 ["--disable", "all"],
                 // Without it, an exception leaves no message.
                 ["--enable", "stdio"],
+                // So that the engine can warn of a plugin that goes by the date.
+                ["--enable", "clocks"],
                 ["--out", BUILT],
             ];
             let install = "install it with `npm install --global @bytecodealliance/jco`";

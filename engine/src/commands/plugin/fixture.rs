@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use poolwright_model::failure::Doing;
 use poolwright_model::plugin::World;
-use poolwright_model::wit::bootstrap::{Cluster, Machine};
+use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Recipe};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::wit::guarding::Review;
 use poolwright_model::wit::placing::LayoutRequest;
-use poolwright_model::wit::{CONTROL_PLANE, WORKER};
+use poolwright_model::wit::{CONTROL_PLANE, WORKER, facts};
 use poolwright_model::{Failure, Labels, Result};
 use poolwright_sdk::testing;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,8 @@ const MOST_HOSTS: usize = 10_000;
 /// The sample network has addresses for these many.
 const MOST_CONTROL_PLANES: u32 = 9;
 const MOST_WORKERS: u32 = 99;
+/// Noon on Monday, 4 January 2027.
+const SAMPLE_TIME: Timestamp = Timestamp::constant(1_799_064_000, 0);
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -36,6 +39,10 @@ pub struct Fixture {
     control_planes: u32,
     workers: u32,
     version: String,
+    /// What a guard is told that it is.
+    time: Option<Timestamp>,
+    /// A saved input, in place of the sample.
+    input: Option<Value>,
     /// New values, by JSON pointer into the call's input.
     set: BTreeMap<String, Value>,
 }
@@ -51,16 +58,23 @@ impl Default for Fixture {
             control_planes: 1,
             workers: 2,
             version: "v1.34.3".to_owned(),
+            time: None,
+            input: None,
             set: BTreeMap::new(),
         }
     }
 }
 
-/// The input of a flavour's calls.
+/// The input of a flavour's or an extension's calls.
 #[derive(Serialize, Deserialize)]
 pub struct Members {
     pub cluster: Cluster,
     pub machines: Vec<Machine>,
+    /// What an extension amends, with a recipe for each machine.
+    #[serde(default)]
+    pub blueprint: Option<Blueprint>,
+    #[serde(default)]
+    pub recipes: Vec<Recipe>,
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -105,12 +119,16 @@ impl Fixture {
     pub fn review(&self) -> Result<Review> {
         let mut review = testing::review(self.settings.clone(), self.control_planes, self.workers);
         review.inventory = self.site()?;
+        let time = |now| json!({ "time": poolwright_runner::time_for(now, [&self.settings]) });
+        facts::set(&mut review.extra, time(SAMPLE_TIME));
         review.version.clone_from(&self.version);
         for (machine, host) in review.machines.iter_mut().zip(review.inventory.hosts.iter().cycle())
         {
             machine.host.clone_from(&host.name);
         }
-        self.edited(review)
+        let mut review = self.edited(review)?;
+        self.time.into_iter().for_each(|now| facts::set(&mut review.extra, time(now)));
+        Ok(review)
     }
 
     pub fn members(&self) -> Result<Members> {
@@ -120,7 +138,12 @@ impl Fixture {
         let machines = sizes.into_iter().flat_map(|(role, size)| {
             (1..=size).map(move |ordinal| testing::machine(role, ordinal))
         });
-        self.edited(Members { cluster, machines: machines.collect() })
+        self.edited(Members {
+            cluster,
+            machines: machines.collect(),
+            blueprint: None,
+            recipes: Vec::new(),
+        })
     }
 
     fn site(&self) -> Result<Inventory> {
@@ -141,15 +164,37 @@ impl Fixture {
         Ok(site)
     }
 
-    fn edited<T: Serialize + DeserializeOwned>(&self, input: T) -> Result<T> {
-        let mut input = json!(input);
+    fn edited<T: Serialize + DeserializeOwned>(&self, sample: T) -> Result<T> {
+        let mut input = self.input.clone().unwrap_or_else(|| json!(sample));
+        for pointer in ["/settings", "/cluster/settings"] {
+            input
+                .pointer_mut(pointer)
+                .into_iter()
+                .for_each(|it| *it = json!(self.settings.to_string()));
+        }
         for (pointer, value) in &self.set {
-            let place = input.pointer_mut(pointer).ok_or_else(|| {
+            set(&mut input, pointer, value).ok_or_else(|| {
                 Failure::invalid(format!("`set` names `{pointer}`, which the input lacks"))
                     .help("fields are named as in the WIT, with `_` for `-`")
             })?;
-            value.clone_into(place);
         }
-        serde_json::from_value(input).doing("`set` gives a value of the wrong type")
+        serde_json::from_value(input).doing("`input` or `set` gives a value of the wrong type")
     }
+}
+
+/// A pointer may go on into an `extra`, and add keys there.
+fn set(input: &mut Value, pointer: &str, value: &Value) -> Option<()> {
+    let Some((record, inside)) = pointer.split_once("/extra/") else {
+        return input.pointer_mut(pointer).map(|place| value.clone_into(place));
+    };
+    let extra = input.pointer_mut(&format!("{record}/extra"))?;
+    let mut all: Value = serde_json::from_str(extra.as_str()?).ok()?;
+    let place = inside.split('/').try_fold(&mut all, |place, key| match place {
+        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+        Value::Object(_) | Value::Null => Some(&mut place[key]),
+        _ => None,
+    })?;
+    value.clone_into(place);
+    *extra = json!(all.to_string());
+    Some(())
 }

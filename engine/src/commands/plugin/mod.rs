@@ -4,19 +4,22 @@ mod build;
 mod fixture;
 mod inspect;
 mod new;
+mod recorder;
+mod registry;
 mod test;
 
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Subcommand, ValueEnum};
-use poolwright_model::Result;
+use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::failure::Doing;
 use poolwright_model::plugin::World;
-use poolwright_model::site::PluginLimits;
+use poolwright_model::site::Policy;
 use poolwright_model::text::{printable, suggest};
+use poolwright_model::{Failure, Result, oci};
 use poolwright_sandbox::Component;
 
+pub use self::recorder::Recorder;
 use crate::{environment, ui};
 
 /// What `build` writes into a project.
@@ -26,6 +29,9 @@ const BUILT: &str = "plugin.wasm";
 pub struct Args {
     #[command(subcommand)]
     command: Command,
+    /// The site file whose proxy and signature keys hold for registries [default: ./site.yaml]
+    #[arg(long, value_name = "FILE", env = "POOLWRIGHT_SITE", global = true)]
+    site: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -38,6 +44,10 @@ enum Command {
     Inspect(inspect::Args),
     /// Run a project's fixtures through the sandbox and the checker
     Test(test::Args),
+    /// Publish a plugin in an OCI registry
+    Push(registry::Push),
+    /// Save a plugin from an OCI registry, and keep it for use offline
+    Pull(registry::Pull),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -59,14 +69,16 @@ impl Language {
     }
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let work = move || match args.command {
+pub async fn run(Args { command, site }: Args) -> Result<()> {
+    let site = site.as_deref();
+    match command {
         Command::New(args) => new::run(&args),
         Command::Build(args) => build::run(&args),
-        Command::Inspect(args) => inspect::run(&args),
-        Command::Test(args) => test::run(&args),
-    };
-    tokio::task::spawn_blocking(work).await.doing("the command failed")?
+        Command::Inspect(args) => inspect::run(&args, site),
+        Command::Test(args) => test::run(&args, site),
+        Command::Push(args) => registry::push(args, site).await,
+        Command::Pull(args) => registry::pull(args, site).await,
+    }
 }
 
 fn parse_world(name: &str) -> Result<World, String> {
@@ -74,15 +86,25 @@ fn parse_world(name: &str) -> Result<World, String> {
     world.ok_or_else(|| suggest(name, World::ALL.map(World::name)))
 }
 
-/// Loads a plugin as a run would, under the default limits.
-fn load(path: &Path) -> Result<Component> {
-    let limits = PluginLimits::default();
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(limits.file.0 + 1).read_to_end(&mut bytes))
-        .doing(format_args!("cannot read {}", path.display()))
-        .map_err(|failure| failure.help("`engine plugin build` makes a project's plugin.wasm"))?;
-    environment::sandbox(limits)?.load(&path.display().to_string(), &bytes, None)
+/// Loads a file under the default limits, or a plugin from a registry as the site would.
+fn load(path: &Path, site: Option<&Path>) -> Result<Component> {
+    let (source, policy) = match path.to_str().filter(|name| name.starts_with(oci::SCHEME)) {
+        Some(name) => (
+            PluginSource::Registry(name.parse().map_err(Failure::invalid)?),
+            environment::offline_policy(site)?,
+        ),
+        None => {
+            let found = path.metadata().doing(format_args!("cannot read {}", path.display()));
+            found.map_err(|it| it.help("`engine plugin build` makes a project's plugin.wasm"))?;
+            (PluginSource::File(path.to_owned()), Policy::default())
+        }
+    };
+    component(source, &policy)
+}
+
+fn component(source: PluginSource, policy: &Policy) -> Result<Component> {
+    let plugin = PluginRef { source, sha256: None, settings: Default::default() };
+    tokio::task::block_in_place(|| environment::library(policy)?.component(&plugin))
 }
 
 fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {

@@ -9,7 +9,7 @@ use super::{BUILT, Language, parse_world, write};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// plan, layout, guard or flavour
+    /// plan, layout, guard, flavour or extension
     #[arg(value_parser = parse_world)]
     kind: World,
     /// A new or empty folder [default: my-KIND]
@@ -29,17 +29,33 @@ macro_rules! embed {
 type Files = &'static [(&'static str, &'static str)];
 
 const WIT: Files = embed!("vendor/wit": "bootstrap.wit", "common.wit", "steps.wit", "worlds.wit");
-const TYPES: Files = embed!("vendor/types": "devices.rs", "impls.rs", "lib.rs");
+const TYPES: Files =
+    embed!("vendor/types": "devices.rs", "facts.rs", "impls.rs", "lib.rs", "offers.rs");
 const SDK: Files = embed!("vendor/sdk":
     "address.rs", "call.rs", "export.rs", "flavour/declare.rs", "flavour/limits.rs",
     "flavour/mod.rs", "flavour/step.rs", "flavour/unit.rs", "guard.rs", "kubernetes/flags.rs",
     "kubernetes/mod.rs", "kubernetes/ranges.rs", "layout/addressing.rs", "layout/capacity.rs",
-    "layout/mod.rs", "layout/placer.rs", "lib.rs", "log.rs", "plan.rs", "size.rs",
-    "testing/mod.rs", "testing/render.rs", "testing/samples.rs", "tree.rs", "worlds.rs"
+    "layout/mod.rs", "layout/placer.rs", "lib.rs", "linux/check.rs", "linux/diagnose.rs",
+    "linux/interface.rs", "linux/login.rs", "linux/mod.rs", "linux/network.rs",
+    "linux/outside/balancer.rs", "linux/outside/mod.rs", "linux/outside/nfs.rs",
+    "linux/outside/support.rs", "linux/preflight.rs", "linux/proxy.rs", "linux/routes.rs",
+    "linux/script.rs", "linux/sources.rs", "linux/system.rs", "linux/testing/mod.rs",
+    "linux/testing/rehearsal.rs", "linux/vip.rs", "linux/withdraw.rs", "log.rs", "plan.rs",
+    "sh/apt-mirror.sh", "sh/apt.sh", "sh/authorities.sh", "sh/await.sh",
+    "sh/check-managed-files.sh", "sh/check-service.sh", "sh/check-withdrawn.sh", "sh/fetch.sh",
+    "sh/files.sh", "sh/firewall.sh", "sh/hand-over-vip.sh", "sh/haproxy.sh", "sh/interface.sh",
+    "sh/kube-vip.sh", "sh/mariadb.sh", "sh/members.sh", "sh/nfs.sh", "sh/packages.sh",
+    "sh/prelude.sh", "sh/proxy.sh", "sh/release-vip.sh", "sh/resume.sh", "sh/routes.sh",
+    "sh/service-packages.sh", "sh/sources.sh", "sh/system.sh", "sh/update-packages.sh",
+    "sh/withdraw.sh", "size.rs", "testing/mod.rs", "testing/render.rs", "testing/samples.rs",
+    "tree.rs", "worlds.rs"
 );
-const RUST: Files = embed!("templates/rust": "plan.rs", "layout.rs", "guard.rs", "flavour.rs");
-const PYTHON: Files = embed!("templates/python": "plan.py", "layout.py", "guard.py", "flavour.py");
-const JS: Files = embed!("templates/js": "plan.js", "layout.js", "guard.js", "flavour.js");
+const RUST: Files =
+    embed!("templates/rust": "plan.rs", "layout.rs", "guard.rs", "flavour.rs", "extension.rs");
+const PYTHON: Files =
+    embed!("templates/python": "plan.py", "layout.py", "guard.py", "flavour.py", "extension.py");
+const JS: Files =
+    embed!("templates/js": "plan.js", "layout.js", "guard.js", "flavour.js", "extension.js");
 
 pub fn run(&Args { kind, ref folder, lang }: &Args) -> Result<()> {
     let folder = folder.clone().unwrap_or_else(|| format!("my-{kind}").into());
@@ -52,7 +68,7 @@ pub fn run(&Args { kind, ref folder, lang }: &Args) -> Result<()> {
     }
     let source = if kind == World::Plan { BUILT } else { "cluster.yaml" };
     eprintln!(
-        "Created a {kind} in {}. Next, in that folder:\n  engine plugin build\n  \
+        "Created the {kind} in {}. Next, in that folder:\n  engine plugin build\n  \
          engine plugin test --update\n  engine run {source} --simulate",
         folder.display()
     );
@@ -114,6 +130,7 @@ fn plugins_to_try(kind: World) -> Option<String> {
         World::Plan => None,
         World::Layout => Some(format!("{}\nlayout: {{ use: ./{BUILT} }}", flavour("k3s"))),
         World::Guard => Some(format!("{}\nguards: [{{ use: ./{BUILT} }}]", flavour("k3s"))),
+        World::Extension => Some(format!("{}\nextensions: [{{ use: ./{BUILT} }}]", flavour("k3s"))),
         World::Flavour => Some(flavour(&format!("./{BUILT}"))),
     }
 }

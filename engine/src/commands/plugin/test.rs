@@ -4,18 +4,20 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use poolwright_document::{self as document, Context, Document};
+use poolwright_model::cluster::PluginSource;
 use poolwright_model::failure::Doing;
 use poolwright_model::grants::Grants;
-use poolwright_model::plugin::{PluginError, World};
+use poolwright_model::plugin::{Answer, Flavour, PluginError, World};
 use poolwright_model::text::count;
 use poolwright_model::wit::WORKER;
-use poolwright_model::wit::bootstrap::{Machine, Peer};
+use poolwright_model::wit::bootstrap::{Blueprint, Machine, Peer, Recipe};
 use poolwright_model::wit::guarding::{Finding, Severity};
 use poolwright_model::wit::placing::Placement;
 use poolwright_model::{Failure, Problem, Result, blueprint};
-use poolwright_planner::{check_blueprint, check_layout, check_recipe};
+use poolwright_planner::{check_blueprint, check_layout, check_recipe, for_extension};
 use poolwright_sandbox::Component;
 use poolwright_sdk::testing::{render_blueprint, render_recipe};
+use similar::ChangeTag;
 
 use super::fixture::{Fixture, Members};
 use super::{BUILT, load, print, write};
@@ -33,9 +35,9 @@ pub struct Args {
     update: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args, site: Option<&Path>) -> Result<()> {
     let fixtures = fixtures(&args.folder.join("fixtures"))?;
-    let component = load(&args.plugin.clone().unwrap_or_else(|| args.folder.join(BUILT)))?;
+    let component = load(&args.plugin.clone().unwrap_or_else(|| args.folder.join(BUILT)), site)?;
     let mut failed = 0;
     for path in &fixtures {
         let (name, before) = (path.display(), component.fuel_used());
@@ -108,6 +110,7 @@ fn output(component: &Component, fixture: &Fixture) -> Result<String> {
         World::Layout => layout(component, fixture),
         World::Guard => guard(component, fixture),
         World::Flavour => flavour(component, fixture),
+        World::Extension => extension(component, fixture),
     });
     match called {
         Ok(output) => Ok(output),
@@ -186,9 +189,16 @@ fn layout(component: &Component, fixture: &Fixture) -> Called {
 
 fn guard(component: &Component, fixture: &Fixture) -> Called {
     let findings = component.guard()?.check(&fixture.review()?)?;
-    let line = |Finding { severity, subject, message }: &Finding| {
-        let severity = if *severity == Severity::Deny { "deny" } else { "warn" };
-        format!("{severity} {subject}: {message}\n")
+    let line = |Finding { severity, subject, message, path, hint }: &Finding| {
+        let severity = match severity {
+            Severity::Warn => "warn",
+            Severity::Deny => "deny",
+            Severity::NeedsApproval => "needs-approval",
+        };
+        let details = [("at", path), ("hint", hint)].into_iter();
+        let details =
+            details.filter_map(|(key, text)| Some(format!("  {key}: {}\n", text.as_ref()?)));
+        format!("{severity} {subject}: {message}\n{}", String::from_iter(details))
     };
     Ok(if findings.is_empty() {
         "no findings\n".into()
@@ -198,25 +208,83 @@ fn guard(component: &Component, fixture: &Fixture) -> Called {
 }
 
 fn flavour(component: &Component, fixture: &Fixture) -> Called {
-    let (flavour, grants) = (component.flavour()?, Grants::default());
-    let Members { cluster, machines } = fixture.members()?;
+    let (flavour, members) = (component.flavour()?, fixture.members()?);
+    let (blueprint, recipes) = ask_flavour(&*flavour, &members)?;
+    Ok(render(&members, &blueprint, &recipes))
+}
+
+/// The lines that it adds to and takes from what a flavour said: a saved one, or else kubeadm.
+fn extension(component: &Component, fixture: &Fixture) -> Called {
+    const SAMPLE: &str = "kubeadm";
+    let (extension, mut members) = (component.extension()?, fixture.members()?);
+    let (blueprint, recipes) = match members.blueprint.take() {
+        Some(saved) => (saved, std::mem::take(&mut members.recipes)),
+        None => {
+            let flavour =
+                super::component(PluginSource::BuiltIn(SAMPLE.into()), &Default::default())?
+                    .flavour()?;
+            members.cluster.settings = "{}".to_owned();
+            let said = ask_flavour(&*flavour, &members)?;
+            members.cluster = for_extension(&members.cluster, SAMPLE, &fixture.settings);
+            said
+        }
+    };
+    if recipes.len() != members.machines.len() {
+        return Err(Failure::invalid("`input` needs one recipe for each machine").into());
+    }
+    let cluster = &members.cluster;
+    let (amended, new_recipes) = ask(
+        &members,
+        |peers| extension.amend_cluster(cluster, peers, &blueprint),
+        |n, machine, peers| extension.amend_machine(cluster, machine, peers, &recipes[n]),
+    )?;
+    let (before, after) =
+        (render(&members, &blueprint, &recipes), render(&members, &amended, &new_recipes));
+    let difference = similar::TextDiff::from_lines(&before, &after);
+    let shown = (difference.iter_all_changes())
+        .filter(|line| line.tag() != ChangeTag::Equal || line.value().starts_with("# "));
+    Ok(shown.map(|line| format!("{}{line}", line.tag())).collect())
+}
+
+fn ask_flavour(flavour: &dyn Flavour, members: &Members) -> Called<(Blueprint, Vec<Recipe>)> {
+    let cluster = &members.cluster;
+    ask(
+        members,
+        |peers| flavour.for_cluster(cluster, peers),
+        |_, machine, peers| flavour.for_machine(cluster, machine, peers),
+    )
+}
+
+/// Gets the blueprint and each machine's recipe, and checks them.
+fn ask(
+    Members { cluster, machines, .. }: &Members,
+    for_cluster: impl Fn(&[Peer]) -> Answer<Blueprint>,
+    for_machine: impl Fn(usize, &Machine, &[Peer]) -> Answer<Recipe>,
+) -> Called<(Blueprint, Vec<Recipe>)> {
     let peers = |wanted: &dyn Fn(&String) -> bool| -> Vec<Peer> {
         machines.iter().filter(|machine| wanted(&machine.role)).map(peer).collect()
     };
-    let not_workers = peers(&|role| role != WORKER);
-    let declared = flavour.for_cluster(&cluster, &not_workers)?;
-    checked(check_blueprint(&cluster, &not_workers, &declared, &grants))?;
-    let mut output = render_blueprint(&declared);
-    for machine in &machines {
+    let (not_workers, grants) = (peers(&|role| role != WORKER), Grants::default());
+    let declared = for_cluster(&not_workers)?;
+    checked(check_blueprint(cluster, &not_workers, &declared, &grants))?;
+    let mut recipes = Vec::new();
+    for (n, machine) in machines.iter().enumerate() {
         let role = blueprint::role(&declared, &machine.role).ok_or_else(|| {
             Failure::invalid(format!("the flavour has no role `{}`", machine.role))
         })?;
         let watched = peers(&|other| role.watches.contains(other));
-        let recipe = flavour.for_machine(&cluster, machine, &watched)?;
-        checked(check_recipe(&cluster, &declared, machine, &watched, &recipe, &grants))?;
-        output += &format!("\n# {}\n{}", machine.name, render_recipe(&recipe));
+        let recipe = for_machine(n, machine, &watched)?;
+        checked(check_recipe(cluster, &declared, machine, &watched, &recipe, &grants))?;
+        recipes.push(recipe);
     }
-    Ok(output)
+    Ok((declared, recipes))
+}
+
+fn render(members: &Members, blueprint: &Blueprint, recipes: &[Recipe]) -> String {
+    let machines = members.machines.iter().zip(recipes);
+    let machines =
+        machines.map(|(machine, it)| format!("\n# {}\n{}", machine.name, render_recipe(it)));
+    render_blueprint(blueprint) + &String::from_iter(machines)
 }
 
 fn peer(Machine { name, pool, role, nics, .. }: &Machine) -> Peer {

@@ -1,6 +1,6 @@
 //! The scripts that save and load the datastore.
 
-use poolwright_linux::testing::unit;
+use poolwright_sdk::linux::testing::unit;
 
 use super::scripts::{machine, steps_of};
 use super::*;

@@ -1,6 +1,8 @@
 //! What the steps promise, read from the steps themselves.
 
-use poolwright_linux::testing::{changed, compact, peers, refusals, secrets, stdin, steps, unit};
+use poolwright_sdk::linux::testing::{
+    changed, compact, peers, refusals, secrets, stdin, steps, unit,
+};
 use poolwright_sdk::{call, testing};
 
 use super::*;

@@ -10,8 +10,8 @@ mod scripts;
 mod upgrade;
 
 use poolwright_k3s::K3s;
-use poolwright_linux::testing::{AWKWARD, recipe_of, with_every_role, with_vip};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::testing::{AWKWARD, recipe_of, with_every_role, with_vip};
 use serde_json::{Value, json};
 
 const VERSION: &str = "v1.34.1+k3s1";
@@ -70,7 +70,7 @@ fn options() -> Vec<(&'static str, Cluster)> {
 #[test]
 #[ignore = "needs shellcheck"]
 fn every_script_passes_shellcheck() {
-    use poolwright_linux::testing::{scripts, shellcheck};
+    use poolwright_sdk::linux::testing::{scripts, shellcheck};
     let both = |(_, cluster)| [CONTROL_PLANE, WORKER].map(|role| recipe(&cluster, role));
     let recipes: Vec<_> = options().into_iter().flat_map(both).collect();
     let scripts = scripts(&recipes);

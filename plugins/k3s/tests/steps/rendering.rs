@@ -1,7 +1,7 @@
 //! Snapshots of the steps. Scripts appear by name: their text is in `src/sh`.
 
-use poolwright_linux::testing::{compact, difference, peers};
 use poolwright_sdk::call;
+use poolwright_sdk::linux::testing::{compact, difference, peers};
 use poolwright_sdk::testing::{cluster, render_blueprint};
 
 use super::*;

@@ -1,6 +1,6 @@
 //! The scripts at work, with stubs for the system's programs.
 
-use poolwright_linux::testing::{Rehearsal, certificate, on_ipv6, stdin, unit};
+use poolwright_sdk::linux::testing::{Rehearsal, certificate, on_ipv6, stdin, unit};
 use tempfile::TempDir;
 
 use super::*;

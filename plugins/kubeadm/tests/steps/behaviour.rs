@@ -1,7 +1,7 @@
 //! What the steps promise, read from the steps themselves.
 
-use poolwright_linux::outside::BALANCER;
-use poolwright_linux::testing::{
+use poolwright_sdk::linux::outside::BALANCER;
+use poolwright_sdk::linux::testing::{
     AWKWARD, changed, compact, on_ipv6, peers, refusals, secrets, stdin, steps, unit,
     with_every_role,
 };
@@ -64,7 +64,7 @@ fn no_setting_is_silently_ignored_on_a_running_cluster() {
         "package-mirror": "http://mirror.example",
         "package-key": "https://mirror.example/key.asc",
         "containerd": { "artefact": "containerd" },
-        "ca-certificates": [poolwright_linux::testing::certificate(1)],
+        "ca-certificates": [poolwright_sdk::linux::testing::certificate(1)],
         "apt-mirror": "https://mirror.example/debian",
         "apt-security-mirror": "https://mirror.example/debian-security",
         "registries": { "mirrors": { "*": { "endpoint": ["https://mirror.example"] } } },

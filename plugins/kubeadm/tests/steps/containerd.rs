@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use poolwright_linux::testing::{Rehearsal, peers, refusals, secrets, stdin, steps, unit};
 use poolwright_sdk::call;
+use poolwright_sdk::linux::testing::{Rehearsal, peers, refusals, secrets, stdin, steps, unit};
 
 use super::scripts::{CONTAINERD, machine};
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use poolwright_linux::testing::{
+use poolwright_sdk::linux::testing::{
     feed, resolve, scripts, shellcheck, stdin, steps, with_every_role,
 };
 

@@ -14,8 +14,8 @@ mod scripts;
 mod sources;
 
 use poolwright_kubeadm::Kubeadm;
-use poolwright_linux::testing::{recipe_of, with_vip};
 use poolwright_sdk::flavour::*;
+use poolwright_sdk::linux::testing::{recipe_of, with_vip};
 use serde_json::{Value, json};
 
 const VERSION: &str = "v1.34.3";
@@ -43,7 +43,7 @@ fn options() -> Vec<(&'static str, Cluster)> {
     outside.endpoint =
         Endpoint { kind: EndpointKind::External, host: "api.example".into(), port: 443 };
     let flags = json!({
-        "api-server-args": { "oidc-username-prefix": poolwright_linux::testing::AWKWARD },
+        "api-server-args": { "oidc-username-prefix": poolwright_sdk::linux::testing::AWKWARD },
         "controller-manager-args": { "bind-address": "0.0.0.0" },
         "scheduler-args": { "v": "2" },
         "kubelet-args": { "max-pods": "50" },

@@ -1,8 +1,8 @@
 //! Snapshots of the steps. Scripts appear by name: their text is in `src/sh`.
 
-use poolwright_linux::outside::{BALANCER, NFS, SUPPORT};
-use poolwright_linux::testing::{compact, difference, peers, with_every_role};
 use poolwright_sdk::call;
+use poolwright_sdk::linux::outside::{BALANCER, NFS, SUPPORT};
+use poolwright_sdk::linux::testing::{compact, difference, peers, with_every_role};
 use poolwright_sdk::testing::render_blueprint;
 
 use super::*;

@@ -1,7 +1,7 @@
 //! The scripts at work, with stubs for the system's programs.
 
-use poolwright_linux::outside::BALANCER;
-use poolwright_linux::testing::{Rehearsal, on_ipv6, unit, with_every_role};
+use poolwright_sdk::linux::outside::BALANCER;
+use poolwright_sdk::linux::testing::{Rehearsal, on_ipv6, unit, with_every_role};
 use tempfile::TempDir;
 
 use super::*;

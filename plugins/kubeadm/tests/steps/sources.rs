@@ -1,6 +1,8 @@
 //! Authorities and apt mirrors, which k3s sets with the same step.
 
-use poolwright_linux::testing::{Rehearsal, certificate, changed, refusals, unit, with_every_role};
+use poolwright_sdk::linux::testing::{
+    Rehearsal, certificate, changed, refusals, unit, with_every_role,
+};
 
 use super::scripts::machine;
 use super::*;

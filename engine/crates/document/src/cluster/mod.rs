@@ -86,6 +86,7 @@ impl Checker<'_> {
         let spread = || Plugin { source: "spread".to_owned(), ..Plugin::default() };
         let layout = self.plugin("/layout", file.layout.unwrap_or_else(spread));
         let guards = self.each("/guards", file.guards, Self::plugin);
+        let extensions = self.each("/extensions", file.extensions, Self::plugin);
 
         let networks = self.networks(file.networks);
         let names_pod_ranges = file.pod_ranges.is_some();
@@ -134,6 +135,7 @@ impl Checker<'_> {
             version,
             layout: layout?,
             guards,
+            extensions,
             endpoint,
             public_endpoint,
             pod_ranges,

@@ -34,6 +34,9 @@ pub struct ClusterFile {
     pub layout: Option<Plugin>,
     /// What is allowed: `guardrails` or plugins. The site's guards run as well.
     pub guards: Option<Vec<Plugin>>,
+    /// Plugins that amend what the flavour does, in this order. The site's come after them.
+    #[schemars(length(max = 16))]
+    pub extensions: Option<Vec<Plugin>>,
     /// Where the Kubernetes API is reached. Optional with one control plane.
     pub endpoint: Option<Endpoint>,
     /// At most one for each address family. Default: `[10.244.0.0/16]`, or wider for a new cluster of over 256 nodes.

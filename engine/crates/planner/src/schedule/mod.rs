@@ -73,7 +73,7 @@ pub fn build(
     graph.resources(resources.iter().filter(|change| change.verb == Verb::Delete), &[points.end]);
     let actions = graph.finish().or_else(|barriers| {
         let fault = format!("there is a cycle through the barriers {barriers:?}");
-        let name = &request.plugins.flavour.description().name;
+        let name = request.plugins.chain.name();
         Refusal::unless_valid("flavour", name, &[fault]).map(|()| Vec::new())
     })?;
     Ok(Schedule { actions, changes, probes: probes(draft) })

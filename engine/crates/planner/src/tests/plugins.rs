@@ -17,7 +17,12 @@ pub fn built_in(flavour: &str) -> Plugins {
         "kubeadm" => native::<poolwright_kubeadm::Kubeadm>(flavour),
         _ => native::<poolwright_talos::Talos>(flavour),
     };
-    Plugins { layout: native::<poolwright_spread::Spread>("spread"), flavour, guards: Vec::new() }
+    let chain = crate::Chain { flavour, extensions: Vec::new() };
+    Plugins {
+        layout: (native::<poolwright_spread::Spread>("spread"), serde_json::json!({})),
+        chain,
+        guards: Vec::new(),
+    }
 }
 
 struct Native<T>(Description, PhantomData<fn() -> T>);

@@ -73,6 +73,7 @@ impl World {
             options,
             begun: None,
             source: None,
+            circumstances: &Default::default(),
         });
         planned.map_err(|refusal| match refusal {
             Refusal::Plugin(failure) => panic!("{failure}"),

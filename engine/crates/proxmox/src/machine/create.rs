@@ -134,6 +134,7 @@ impl Worker<'_> {
 
         let stamp = Stamp {
             mark: Mark::new(self.job.owner, machine, Some(id.to_string())),
+            role: Some(machine.role.clone()),
             disks: disks::declared(&machine.hardware).map(disks::key).collect(),
             inherited: order.inherited.clone(),
             original: order.original.clone(),

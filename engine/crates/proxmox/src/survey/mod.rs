@@ -20,7 +20,8 @@ use poolwright_model::machine::Machine;
 use poolwright_model::mark::{Mark, Owner};
 use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::{
-    Dimensions, ForeignAddress, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted, Work,
+    Dimensions, ForeignAddress, Guest, Marked, Mobility, ResourceChange, Sighting, Survey, Wanted,
+    Work,
 };
 use poolwright_model::state::{Footprint, MachineRecord};
 use poolwright_model::units::Size;
@@ -266,6 +267,14 @@ impl Survey for Snapshot {
             })
         });
         marked.collect()
+    }
+
+    fn guests(&self) -> Vec<Guest> {
+        let guests = self.vms.values().filter_map(|vm| {
+            let Stamp { mark, role, .. } = vm.stamp.clone()?;
+            Some(Guest { mark, role, host: vm.host.clone() })
+        });
+        guests.collect()
     }
 
     fn assign(&self, machines: &mut [&mut Machine], freed: &BTreeSet<String>) -> Vec<Problem> {

@@ -12,6 +12,9 @@ const PREFIX: &str = "poolwright: ";
 pub struct Stamp {
     #[serde(flatten)]
     pub mark: Mark,
+    /// For the layouts of other clusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
     /// The declared disks, such as `scsi0`, the root disk first. One is listed before it is made.
     #[serde(default)]
     pub disks: Vec<String>,

@@ -53,6 +53,9 @@ macro_rules! convert {
     (returned $interface:ident: $($kind:ident $name:ident $members:tt)*) => {$(
         convert!(@$kind wire => own, $interface $name $members);
     )*};
+    (given $interface:ident: $($types:tt)*) => {
+        convert!($interface: $($types)*);
+    };
     ($interface:ident: $($kind:ident $name:ident $members:tt)*) => {$(
         convert!(@$kind wire => own, $interface $name $members);
         convert!(@$kind own => wire, $interface $name $members);
@@ -112,16 +115,15 @@ macro_rules! same_shape {
             struct Review {
                 cluster, settings, flavour, version, document, inventory, machines, extra
             }
-            enum Severity { Warn, Deny }
-            struct Finding { severity, subject, message }
         }
     };
-    // With the cases that the version has beyond those of the first.
-    (steps $(
+    // With the cases that the version has beyond those of the first. Only a version that has
+    // extensions is `given` steps, and the rest only get them `returned`.
+    ($way:ident steps $(
         , sources: [$($source:tt)*], artefacts: [$($artefact:tt)*], talos: [$($talos:tt)*],
         impacts: [$($impact:tt)*], moments: [$($moment:tt)*]
     )?) => {
-        convert! { returned steps:
+        convert! { $way steps:
             enum Source { Secret(x), Address(x), Mac(x), ControlPlaneAddress $(, $($source)*)? }
             enum Transform {
                 Base64, Base64Url, Hex, UrlEscape, JsonEscape, PemLabel(x), PublicKeyHash, Sha256,
@@ -159,7 +161,7 @@ macro_rules! same_shape {
             struct Unit { name, moment, mode, steps, clean_up, needs, provides }
         }
     };
-    (bootstrap) => {
+    ($way:ident bootstrap) => {
         convert! { bootstrap:
             enum EndpointKind { Direct, Vip, Balancer(x), External }
             struct Endpoint { kind, host, port }
@@ -196,7 +198,7 @@ macro_rules! same_shape {
             enum Audience { Cluster, Admin, Everyone }
             struct Port { name, protocol, first, last, audience, roles }
         }
-        convert! { returned bootstrap:
+        convert! { $way bootstrap:
             struct TalosAccess { ca, certificate, key }
             enum Access { Ssh, Talos(x) }
             enum Datastore { Voting, Single, External }

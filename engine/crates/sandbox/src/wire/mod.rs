@@ -14,7 +14,7 @@ use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe
 use poolwright_model::wit::common::{Description, Inventory};
 use poolwright_model::wit::guarding::{Finding, Review};
 use poolwright_model::wit::placing::{LayoutRequest, Placement};
-use poolwright_model::{Problem, Result};
+use poolwright_model::{Failure, Problem, Result};
 use wasmtime::component::Linker;
 
 use crate::Component;
@@ -22,6 +22,8 @@ use crate::call::State;
 
 /// Oldest first.
 pub const VERSIONS: [&dyn Version; 2] = [&v0_1_0::Wit, &v0_2_0::Wit];
+
+const NO_EXTENSIONS: &str = "this version of the WIT has no extensions";
 
 /// Whether the plugin ran, and then whether it accepted its input.
 type Outcome<T> = Result<Result<T, Vec<Problem>>>;
@@ -47,4 +49,29 @@ pub trait Version: Sync {
         machine: &Machine,
         peers: &[Peer],
     ) -> Outcome<Recipe>;
+
+    fn has(&self, _world: World) -> bool {
+        true
+    }
+
+    fn amend_cluster(
+        &self,
+        _: &Component,
+        _: &Cluster,
+        _: &[Peer],
+        _: &Blueprint,
+    ) -> Outcome<Blueprint> {
+        Err(Failure::plugin(NO_EXTENSIONS))
+    }
+
+    fn amend_machine(
+        &self,
+        _: &Component,
+        _: &Cluster,
+        _: &Machine,
+        _: &[Peer],
+        _: &Recipe,
+    ) -> Outcome<Recipe> {
+        Err(Failure::plugin(NO_EXTENSIONS))
+    }
 }

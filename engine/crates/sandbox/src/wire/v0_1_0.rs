@@ -26,11 +26,24 @@ mod generated {
 
 same_shape!(placing);
 same_shape!(guarding);
-same_shape!(steps);
-same_shape!(bootstrap);
+same_shape!(returned steps);
+same_shape!(returned bootstrap);
+convert!(returned guarding: enum Severity { Warn, Deny });
+
+impl Convert<own::guarding::Finding> for wire::guarding::Finding {
+    fn convert(&self) -> own::guarding::Finding {
+        let (subject, message) = (self.subject.clone(), self.message.clone());
+        let severity = self.severity.convert();
+        own::guarding::Finding { severity, subject, message, path: None, hint: None }
+    }
+}
 
 pub struct Wit;
 
 impl Version for Wit {
     calls!("0.1.0");
+
+    fn has(&self, world: World) -> bool {
+        world != World::Extension
+    }
 }

@@ -28,7 +28,7 @@ same_shape!(common);
 same_shape!(placing);
 same_shape!(guarding);
 same_shape!(
-    steps,
+    given steps,
     sources: [PublicEndpoint, PublicAddress],
     artefacts: [Snapshot],
     talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover, ApplyManifests(x)],
@@ -38,10 +38,27 @@ same_shape!(
         Restore, Reconnect
     ]
 );
-same_shape!(bootstrap);
+same_shape!(given bootstrap);
+convert! { returned guarding:
+    enum Severity { Warn, Deny, NeedsApproval }
+    struct Finding { severity, subject, message, path, hint }
+}
 
 pub struct Wit;
 
 impl Version for Wit {
     calls!("0.2.0");
+
+    calls!(@ Extension "amend-cluster" amend_cluster(
+        cluster: own::bootstrap::Cluster => wire::bootstrap::Cluster,
+        peers: [own::bootstrap::Peer] => Vec<wire::bootstrap::Peer>,
+        blueprint: own::bootstrap::Blueprint => wire::bootstrap::Blueprint
+    ) -> wire::bootstrap::Blueprint => own::bootstrap::Blueprint);
+
+    calls!(@ Extension "amend-machine" amend_machine(
+        cluster: own::bootstrap::Cluster => wire::bootstrap::Cluster,
+        machine: own::bootstrap::Machine => wire::bootstrap::Machine,
+        peers: [own::bootstrap::Peer] => Vec<wire::bootstrap::Peer>,
+        recipe: own::bootstrap::Recipe => wire::bootstrap::Recipe
+    ) -> wire::bootstrap::Recipe => own::bootstrap::Recipe);
 }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use poolwright_model::text::sha256;
 use poolwright_model::wit::common::Inventory;
-use poolwright_model::{FailureKind, state};
+use poolwright_model::{FailureKind, oci, state};
 use poolwright_runner::{Diagnosis, HostKey, Status, check_ttl, is_dns_label};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -193,7 +193,7 @@ pub async fn submit(
         Goal::Program(program) => Some(program),
         Goal::Document(_) => None,
     };
-    if let Some(program) = program {
+    if let Some(program) = program.filter(|program| !program.digest.starts_with(oci::SCHEME)) {
         known_digest(&program.digest)?;
     }
     let run = server.records.submit(&caller.actor, submission).await?;

@@ -100,7 +100,7 @@ pub fn router(server: &Arc<Server>) -> Router {
         .route("/metrics", get(to::metrics));
     let all = routes.into_iter().fold(open, |router, route| {
         let largest = match route.request {
-            Body::Bytes => server.config.site.limits.file.0 as usize,
+            Body::Bytes => server.config.site.policy.limits.file.0 as usize,
             _ => LARGEST_REQUEST,
         };
         let gate = from_fn_with_state((server.clone(), route.role), gate::admit);

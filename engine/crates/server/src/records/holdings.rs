@@ -1,14 +1,17 @@
 //! What counts towards a tenant's quotas: its components, and its clusters' machines.
 
+use std::collections::BTreeMap;
+
 use axum::http::StatusCode;
 use poolwright_model::units::Size;
+use poolwright_model::wit::facts::Quota;
 use poolwright_model::wit::guarding::PlannedMachine;
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use super::{Actor, Caller, Records};
 use crate::api::Component;
 use crate::error::{Answer, Error};
-use crate::quota::{Demand, Reservation};
+use crate::quota::{self, Demand, Reservation};
 use crate::tenant::Quotas;
 
 const MOST_COMPONENTS: i64 = 1000;
@@ -95,9 +98,29 @@ impl Records {
         Ok(demand.after)
     }
 
+    /// What the others leave to each cluster, and with None to a new one.
+    pub(crate) async fn quota_left(
+        &self,
+        tenant: &str,
+        quotas: &Quotas,
+    ) -> Answer<BTreeMap<Option<String>, Quota>> {
+        let held = reservations(&mut *self.database.pool().acquire().await?, tenant).await?;
+        Ok(quota::left(quotas, &held))
+    }
+
     pub(crate) async fn settle(&self, owner: (&str, &str), machines: &Reservation) -> Answer<()> {
         hold(&mut *self.database.pool().acquire().await?, owner, machines).await
     }
+}
+
+/// By cluster.
+async fn reservations(
+    on: &mut AnyConnection,
+    tenant: &str,
+) -> Answer<BTreeMap<String, Reservation>> {
+    let rows = query_as("SELECT cluster, machines FROM reservations WHERE tenant = $1");
+    let rows: Vec<(String, String)> = rows.bind(tenant).fetch_all(on).await?;
+    rows.into_iter().map(|(name, text)| Ok((name, serde_json::from_str(&text)?))).collect()
 }
 
 async fn demand(
@@ -106,13 +129,9 @@ async fn demand(
     quotas: &Quotas,
     machines: &[PlannedMachine],
 ) -> Answer<Demand> {
-    let rows = query_as("SELECT cluster, machines FROM reservations WHERE tenant = $1");
-    let rows: Vec<(String, String)> = rows.bind(tenant).fetch_all(on).await?;
-    let (mut held, mut others) = (Reservation::new(), Vec::new());
-    for (name, text) in rows {
-        let reservation = serde_json::from_str(&text)?;
-        if name == cluster { held = reservation } else { others.push(reservation) }
-    }
+    let mut others = reservations(on, tenant).await?;
+    let held = others.remove(cluster).unwrap_or_default();
+    let others = Vec::from_iter(others.into_values());
     let demand = Demand::new(&held, machines);
     demand.check(&held, &others, quotas).map_err(|why| Error(StatusCode::FORBIDDEN, why))?;
     Ok(demand)

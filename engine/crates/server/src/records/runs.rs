@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use poolwright_model::Failure;
+use poolwright_runner::{Override, overridden};
 use serde_json::{from_str, from_value, json};
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 use uuid::Uuid;
@@ -120,6 +121,24 @@ impl Records {
                 StatusCode::CONFLICT,
                 failure.help("if that is meant, allow the removal"),
             ));
+        }
+        let given =
+            approval.override_reason.as_deref().map(|reason| Override::new(&actor.id, reason));
+        let given =
+            given.transpose().map_err(|why| Error(StatusCode::UNPROCESSABLE_ENTITY, why))?;
+        let record = overridden(&plan.summary, given.as_ref())
+            .map_err(|why| Error(StatusCode::CONFLICT, why))?;
+        if let Some(record) = record {
+            let work = query_scalar::<_, String>("SELECT work FROM jobs WHERE id = $1").bind(id);
+            let mut work: Work = self.unseal(id, &work.fetch_one(&mut *transaction).await?)?;
+            if let Work::Apply(proposal) = &mut work {
+                proposal.overriding = given.map(|given| given.only_for(&plan.summary));
+            }
+            let save = query("UPDATE jobs SET work = $2 WHERE id = $1").bind(id);
+            save.bind(self.seal(id, &work)?).execute(&mut *transaction).await?;
+            actor
+                .audit(&mut transaction, "override", &format!("{id} {} {record}", run.cluster))
+                .await?;
         }
         let rival = query_scalar::<_, String>(
             "SELECT id FROM jobs WHERE tenant = $1 AND cluster = $2 AND phase IN ('approved', 'applying')",

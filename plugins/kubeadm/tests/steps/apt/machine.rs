@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use poolwright_linux::testing::{Rehearsal, feed, unit};
+use poolwright_sdk::linux::testing::{Rehearsal, feed, unit};
 use tempfile::TempDir;
 
 use crate::*;

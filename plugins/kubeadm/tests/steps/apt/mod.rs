@@ -2,7 +2,7 @@
 
 mod machine;
 
-use poolwright_linux::testing::unit;
+use poolwright_sdk::linux::testing::unit;
 
 use self::machine::Machine;
 use super::scripts::PROGRESS;

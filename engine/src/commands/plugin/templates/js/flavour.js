@@ -47,7 +47,7 @@ export const flavour = {
       units: [],
       outputs: [],
       warnings: [],
-      extra: "{}",
+      extra: JSON.stringify({ endpoints: [], operations: [] }),
     };
   },
 

@@ -47,7 +47,7 @@ class Flavour(exports.Flavour):
             units=[],
             outputs=[],
             warnings=[],
-            extra="{}",
+            extra='{"endpoints": [], "operations": []}',
         )
 
     def for_machine(self, cluster: b.Cluster, machine: b.Machine, peers: list[b.Peer]) -> b.Recipe:

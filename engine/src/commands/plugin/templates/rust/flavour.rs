@@ -11,12 +11,15 @@ impl Flavour for Outline {
     const NAME: &str = "outline";
 
     fn for_cluster(&self, cluster: &Cluster, _peers: &[Peer]) -> Answer<Blueprint> {
-        Ok(Blueprint {
+        let mut blueprint = Blueprint {
             roles: vec![declare::role(CONTROL_PLANE, &[]), declare::role(WORKER, &[])],
             secrets: vec![declare::token("token", &[32]).for_roles(&[CONTROL_PLANE, WORKER])],
             versions: vec![declare::version(KUBERNETES, &cluster.version)],
             ..blueprint(Access::Ssh, Datastore::Single)
-        })
+        };
+        declare::endpoints(&mut blueprint, &[]);
+        declare::operations(&mut blueprint, &[]);
+        Ok(blueprint)
     }
 
     fn for_machine(&self, cluster: &Cluster, machine: &Machine, _: &[Peer]) -> Answer<Recipe> {

@@ -1,0 +1,98 @@
+//! Asks a flavour, has each extension amend its answer, and checks the result.
+
+use std::sync::Arc;
+
+use poolwright_model::grants::Grants;
+use poolwright_model::plugin::{Answer, Extension, Flavour};
+use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
+use poolwright_model::wit::facts;
+use serde_json::{Value, json};
+
+use crate::check::{check_blueprint, check_recipe};
+use crate::request::Refusal;
+
+/// Each with its settings.
+pub type Extensions = Vec<(Arc<dyn Extension>, Value)>;
+
+#[derive(Clone)]
+pub struct Chain {
+    pub flavour: Arc<dyn Flavour>,
+    pub extensions: Extensions,
+}
+
+/// The cluster as an extension with these `settings` is told of it.
+pub fn for_extension(cluster: &Cluster, flavour: &str, settings: &Value) -> Cluster {
+    let mut told = Cluster { settings: settings.to_string(), ..cluster.clone() };
+    let settings: Value = serde_json::from_str(&cluster.settings).unwrap_or_default();
+    facts::set(&mut told.extra, json!({ "flavour": { "name": flavour, "settings": settings } }));
+    told
+}
+
+impl Chain {
+    /// The flavour's.
+    pub fn name(&self) -> &str {
+        &self.flavour.description().name
+    }
+
+    pub fn extension_digests(&self) -> Vec<String> {
+        self.extensions.iter().map(|(extension, _)| extension.digest().to_owned()).collect()
+    }
+
+    pub(crate) fn blueprint(
+        &self,
+        cluster: &Cluster,
+        peers: &[Peer],
+        grants: &Grants,
+    ) -> Result<Blueprint, Refusal> {
+        self.amended(
+            cluster,
+            self.flavour.for_cluster(cluster, peers),
+            |extension, told, blueprint| extension.amend_cluster(told, peers, blueprint),
+            |blueprint| check_blueprint(cluster, peers, blueprint, grants),
+        )
+    }
+
+    pub(crate) fn recipe(
+        &self,
+        cluster: &Cluster,
+        blueprint: &Blueprint,
+        machine: &Machine,
+        peers: &[Peer],
+        grants: &Grants,
+    ) -> Result<Recipe, Refusal> {
+        self.amended(
+            cluster,
+            self.flavour.for_machine(cluster, machine, peers),
+            |extension, told, recipe| extension.amend_machine(told, machine, peers, recipe),
+            |recipe| check_recipe(cluster, blueprint, machine, peers, recipe, grants),
+        )
+    }
+
+    /// Only the last answer has to be sound. If it is not, the fault is that of the last plugin
+    /// that was given a sound one.
+    fn amended<T>(
+        &self,
+        cluster: &Cluster,
+        first: Answer<T>,
+        amend: impl Fn(&dyn Extension, &Cluster, &T) -> Answer<T>,
+        faults: impl Fn(&T) -> Vec<String>,
+    ) -> Result<T, Refusal> {
+        let mut answer =
+            first.map_err(|error| Refusal::of_plugin("flavour", self.name(), error))?;
+        let mut given = Vec::new();
+        for (extension, settings) in &self.extensions {
+            let name = &extension.description().name;
+            let next = amend(&**extension, &for_extension(cluster, self.name(), settings), &answer)
+                .map_err(|error| Refusal::of_plugin("extension", name, error))?;
+            given.push((name, std::mem::replace(&mut answer, next)));
+        }
+        let found = faults(&answer);
+        if !found.is_empty() {
+            match given.iter().rfind(|(_, input)| faults(input).is_empty()) {
+                Some((name, _)) => Refusal::unless_valid("extension", name, &found)?,
+                None => Refusal::unless_valid("flavour", self.name(), &found)?,
+            }
+        }
+        Ok(answer)
+    }
+}

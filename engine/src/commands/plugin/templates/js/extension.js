@@ -1,0 +1,1 @@
+../../../../../../examples/plugins/motd/app.js
