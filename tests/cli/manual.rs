@@ -212,3 +212,10 @@ fn the_planner_and_the_executor_name_no_flavour_and_no_provider() {
         }
     }
 }
+
+#[test]
+fn the_flavour_in_the_manual_is_the_example() {
+    let [page, source] = ["docs/flavours.md", "examples/plugins/small-flavour/src/lib.rs"]
+        .map(|path| std::fs::read_to_string(repository(path)).unwrap());
+    assert_eq!(blocks(&page, "rust").next(), Some(&*source));
+}

@@ -107,12 +107,12 @@ fn a_vip_that_nothing_serves_is_refused() {
         "flavour": { "use": "./flavour.wasm" },
         "endpoint": { "vip": "192.168.0.200" },
     }));
-    copy(&project, "tests/plugins/released/0.1.0/flavour/plugin.wasm", "flavour.wasm");
+    project.write("flavour.wasm", forged_flavour([]).build());
     project.engine("plan --simulate").refused(&["endpoint.vip", "no control plane is told of it"]);
 
-    let hold =
-        unit::once("hold", Moment::Prepare).step(step::run("Hold", ["hold", "192.168.0.200"]));
-    project.write("flavour.wasm", forged_flavour([hold]).build());
+    // The first release's k3s serves one, and cannot say so.
+    copy(&project, "tests/plugins/released/0.1.0/flavour/plugin.wasm", "flavour.wasm");
+    project.edit("cluster.yaml", "v1.34.3", "v1.34.1+k3s1");
     let plan = project.engine("plan --simulate").success().stdout;
     assert!(plan.contains("does not say whether it serves a `vip`"), "{plan}");
 

@@ -45,7 +45,8 @@ fn a_guard_of_the_first_wit_can_tell_a_label_from_an_upgrade() {
     project.env("USER", "operator");
     project.edit("cluster.yaml", "v1.34.3", "v1.33.4");
     copy(&project, "tests/plugins/released/0.1.0/guard/plugin.wasm", "plugin.wasm");
-    let review = |flags| input(&project, &format!("--simulate {SATURDAY} {flags}"), "guard-modest");
+    let review =
+        |flags| input(&project, &format!("--simulate {SATURDAY} {flags}"), "guard-guardrails");
     assert_eq!(extra(&review(""))["previous"], Value::Null);
     project.engine("run --simulate --yes").success();
 
@@ -81,13 +82,19 @@ fn a_guard_of_the_first_wit_can_tell_a_label_from_an_upgrade() {
     assert_eq!(run["plugins"][2]["sha256"], digest);
 
     project.engine("plugin test --update").success();
-    assert_eq!(project.read("fixtures/guard-modest.snap"), "no findings\n");
+    assert_eq!(project.read("fixtures/guard-guardrails.snap"), "no findings\n");
     project.edit(
-        "fixtures/guard-modest.yaml",
+        "fixtures/guard-guardrails.yaml",
         r#""settings": {},"#,
-        r#""settings": { "memory": "1GiB" },"#,
+        r#""settings": { "versions": [] },"#,
     );
-    assert!(project.engine("plugin test").refused(&[]).stdout.contains("+deny demo-workers-1"));
+    assert!(
+        project
+            .engine("plugin test")
+            .refused(&[])
+            .stdout
+            .contains("+deny demo: the version `v1.34.3`")
+    );
 }
 
 #[test]

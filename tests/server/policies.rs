@@ -81,7 +81,8 @@ fn a_simulated_server_has_the_sites_policy_and_it_keeps_tenants_apart() {
 #[test]
 fn a_file_needs_a_signature_when_the_site_says_so() {
     let platform = Platform::new(None);
-    let key = rcgen::KeyPair::generate().unwrap().public_key_pem();
+    let key =
+        rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().public_key_pem();
     platform.project.write("cosign.pub", key);
     let site = platform.project.read("site.yaml");
     for (allow_local, phase) in [(false, "failed"), (true, "planned")] {
