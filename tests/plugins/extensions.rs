@@ -97,6 +97,9 @@ fn its_output_passes_the_flavours_checks_and_a_fault_is_laid_at_its_door() {
             .engine("run --simulate --yes")
             .refused(&["the extension `bad` returned an invalid", fault]);
     }
+    let fixed = Blueprint { fixed: vec![("cni".into(), "none".into())], ..sound_blueprint() };
+    project.write("flavour.wasm", forged_flavour([]).answers("for-cluster", fixed).build());
+    project.engine("validate").refused(&["the extension `good` changes or drops the fixed value"]);
     name_in_file(&project, &["./flavour.wasm"]);
     project.engine("validate").refused(&["is not an extension: it is a flavour"]);
 }

@@ -184,6 +184,14 @@ fn control_planes_keep_apart_from_clusters_that_only_their_marks_tell_of() {
     assert_eq!(first_host(), "pve2");
     project.edit("cluster.yaml", "true", "false");
     assert_eq!(first_host(), "pve1");
+
+    project.edit("cluster.yaml", r#""control":{"#, r#""control":{"hosts":["pve2"],"#);
+    project.engine("run --yes --skip-bootstrap").success();
+    let apart = project.read("cluster.yaml").replace("false", "true");
+    project.write("cluster.yaml", apart.replace(r#"["pve2"]"#, r#"["pve1","pve3"]"#));
+    project.engine("replace next-control-1 --lose-data next-control-1 --yes").success();
+    let status = project.engine("status --json").success().json();
+    assert_eq!(status["machines"][0]["host"], "pve3");
 }
 
 #[test]

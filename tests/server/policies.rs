@@ -31,6 +31,13 @@ fn a_tenants_guard_is_passed_only_with_an_override_that_is_audited(platform: Pla
     assert_eq!(approve(&blue, &run, "in advance"), 200);
     assert_eq!(blue.settled(&run)["phase"], "failed");
 
+    // Nor a second guard of the same name.
+    let run = blue.propose(destroy);
+    let twice = FROZEN.replace("}]", "}, { use: guardrails, settings: { windows: [] } }]");
+    platform.set_tenant("blue", &crate::platform::tenant_file(2, &twice)).success();
+    assert_eq!(approve(&blue, &run, "only one"), 200);
+    assert_eq!(blue.settled(&run)["phase"], "failed");
+
     let run = red.plan(&cluster_file(1, "shop", 10, 1));
     assert_eq!(run["plan"]["summary"]["findings"][0]["needs_approval"], true, "{run}");
     let (status, refusal) = red.approve(&run);
@@ -44,7 +51,7 @@ fn a_tenants_guard_is_passed_only_with_an_override_that_is_audited(platform: Pla
     assert!(
         matches!(&audited("red")[..], [it] if it.contains("agreed with the shop (guardrails: shop:"))
     );
-    assert_eq!((audited("blue").len(), platform.vm_names().len()), (0, 4));
+    assert_eq!((audited("blue").len(), platform.vm_names().len()), (1, 4));
 
     let mut command = platform.project.command(&[
         "destroy",

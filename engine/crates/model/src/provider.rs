@@ -33,6 +33,8 @@ pub struct Scope<'a> {
     pub abandoned: &'a [MachineRecord],
     /// The site's labels for its hosts.
     pub host_labels: &'a BTreeMap<String, Labels>,
+    /// The layout may be asked for places although the cluster does not grow.
+    pub moves_machines: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -42,7 +44,15 @@ impl<'a> Scope<'a> {
         static NO_RECORDS: BTreeMap<String, MachineRecord> = BTreeMap::new();
         static NO_LABELS: BTreeMap<String, Labels> = BTreeMap::new();
         let (regions, records, host_labels) = (&NO_REGIONS, &NO_RECORDS, &NO_LABELS);
-        Self { owner, cluster: None, regions, records, abandoned: &[], host_labels }
+        Self {
+            owner,
+            cluster: None,
+            regions,
+            records,
+            abandoned: &[],
+            host_labels,
+            moves_machines: false,
+        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use poolwright_model::Failure;
 use poolwright_model::grants::Grants;
-use poolwright_model::plugin::{Answer, Extension, Flavour};
+use poolwright_model::plugin::{Answer, Extension, Flavour, PluginError};
 use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use poolwright_model::wit::facts;
 use serde_json::{Value, json};
@@ -47,7 +48,19 @@ impl Chain {
         self.amended(
             cluster,
             self.flavour.for_cluster(cluster, peers),
-            |extension, told, blueprint| extension.amend_cluster(told, peers, blueprint),
+            |extension, told, before| {
+                let after = extension.amend_cluster(told, peers, before)?;
+                let Some((key, _)) = before.fixed.iter().find(|it| !after.fixed.contains(it))
+                else {
+                    return Ok(after);
+                };
+                let name = &extension.description().name;
+                let message =
+                    format!("the extension `{name}` changes or drops the fixed value {key:?}");
+                Err(PluginError::Broke(
+                    Failure::plugin(message).help("this is a fault in the plugin"),
+                ))
+            },
             |blueprint| check_blueprint(cluster, peers, blueprint, grants),
         )
     }

@@ -105,7 +105,13 @@ impl<'a> Placer<'a> {
     pub fn new(request: &'a Request<'a>, roster: &'a Roster<'a>) -> Self {
         let mut inventory =
             visible_inventory(request.survey.inventory(), request.grants, request.host_labels);
-        inventory.hosts.iter_mut().for_each(|host| add_labels(host, &request.cluster.host_labels));
+        for host in &mut inventory.hosts {
+            // The provider's and the site's win over the document's.
+            let own = request.cluster.host_labels.get(&host.name).cloned().unwrap_or_default();
+            host.labels = Labels::from_iter(own.into_iter().chain(host.labels.drain(..)))
+                .into_iter()
+                .collect();
+        }
         crate::guests::add(request, &mut inventory);
 
         let (mut candidates, mut obstacles) = (BTreeMap::new(), BTreeMap::new());

@@ -27,7 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolwright_executor::{Addons, Context};
-use poolwright_model::cluster::Cluster;
+use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::{Begun, Goal, Intent};
@@ -119,7 +119,7 @@ impl Runner {
             Source::Program { program, values, sets, .. } => {
                 let call =
                     Call { program: program.clone(), values: values.clone(), sets: sets.clone() };
-                Some(Box::pin(self.inventory_for(&call)).await?)
+                Some(Box::pin(self.inventory_for(call)).await?)
             }
             _ => None,
         };
@@ -192,7 +192,8 @@ impl Runner {
             _ => supplied::changed(self, &readable, state.as_ref()).await?,
         };
         let owner = self.owner(name, state.as_ref(), saved.map(|saved| saved.cluster_id));
-        let survey = self.survey(&owner, Some(&loaded.cluster), state.as_ref()).await?;
+        let moves = matches!(intent.goal, Goal::Replace { .. } | Goal::Evacuate { .. });
+        let survey = self.survey_for(moves, &owner, Some(&loaded.cluster), state.as_ref()).await?;
 
         let home = restoring.as_ref().map_or(&self.store, |restoring| restoring.home);
         let others = home.others(&self.tenant, name).await?;
@@ -245,7 +246,14 @@ impl Runner {
         }
         let record = &state.cluster;
         let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
-        let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
+        let (loader, mut policy) = (self.loader.clone(), self.site.policy.clone());
+        // The site's guards come first in a plan. One whose tag has moved since is not compiled.
+        let stamps = saved.iter().flat_map(|saved| &saved.summary.plugins);
+        for (guard, stamp) in policy.guards.iter_mut().zip(stamps) {
+            if let PluginSource::Registry(_) = guard.source {
+                guard.sha256.get_or_insert_with(|| stamp.sha256.clone());
+            }
+        }
         let of_source = order.loaded.as_ref().map(|loaded| loaded.plugins.guards.clone());
         let (intent, caller) = (order.intent.clone(), self.caller.clone());
         let work = move || {
@@ -372,12 +380,23 @@ impl Runner {
         cluster: Option<&Cluster>,
         state: Option<&State>,
     ) -> Result<Box<dyn Survey>> {
+        self.survey_for(false, owner, cluster, state).await
+    }
+
+    async fn survey_for(
+        &self,
+        moves_machines: bool,
+        owner: &Owner,
+        cluster: Option<&Cluster>,
+        state: Option<&State>,
+    ) -> Result<Box<dyn Survey>> {
         let (no_regions, no_records) = (BTreeSet::new(), BTreeMap::new());
         let regions = state.map_or(&no_regions, |state| &state.cluster.regions);
         let records = state.map_or(&no_records, |state| &state.machines);
         let abandoned = state.map_or(&[][..], |state| &state.cluster.abandoned);
         let host_labels = &self.site.policy.host_labels;
-        let scope = Scope { owner, cluster, regions, records, abandoned, host_labels };
+        let scope =
+            Scope { owner, cluster, regions, records, abandoned, host_labels, moves_machines };
         let survey = self.site.provider.survey(&scope).await?;
 
         // On the wrong site every machine looks deleted. Our marks prove another way to the right one.

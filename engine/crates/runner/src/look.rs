@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use poolwright_executor::{Look, Probes};
-use poolwright_model::cluster::PluginSource;
+use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::fleet::Kubernetes;
 use poolwright_model::machine::Machine;
 use poolwright_model::observation::{Expiry, Observation, Seen, Urgency};
 use poolwright_model::plugin::Flavour;
 use poolwright_model::provider::{Sighting, Survey};
-use poolwright_model::site::Policy;
 use poolwright_model::state::{ClusterRecord, MachineRecord, Phase, State};
 use poolwright_model::wit::bootstrap::Datastore;
 use poolwright_model::wit::steps::Moment;
@@ -20,7 +19,7 @@ use poolwright_planner::Chain;
 use poolwright_secrets::Certificate;
 
 use crate::credentials::ReadOnly;
-use crate::{Loaded, Runner, off_thread};
+use crate::{Loaded, Runner, off_thread, site_rules};
 
 impl Runner {
     /// Never fails: what cannot be seen is unknown. With nothing `loaded`, the last run's flavour
@@ -86,27 +85,38 @@ impl Runner {
         let loaded =
             loaded.map(|l| (l.cluster.flavour.source.clone(), l.plugins.chain.flavour.clone()));
         let (state, loader) = (state.clone(), self.loader.clone());
-        let Policy { grants, extensions: sites, .. } = self.site.policy.clone();
+        let policy = self.site.policy.clone();
         let work = move || {
             let record = &state.cluster;
             let (source, flavour) = match loaded {
                 Some(loaded) => loaded,
-                None => (record.spec.flavour.source.clone(), loader.flavour(&record.spec.flavour)?),
+                None => {
+                    site_rules::check(&record.spec.flavour.source, &policy)?;
+                    (record.spec.flavour.source.clone(), loader.flavour(&record.spec.flavour)?)
+                }
             };
             if !is_approved(record, &source, &flavour) {
                 return Err(Failure::plugin("the flavour's plugin has changed since the last run"));
             }
             // The same goes for extensions, but the flavour's own steps can do without them.
-            let extensions = record.spec.extensions.iter().chain(&sites);
-            let extensions =
-                extensions.filter_map(|it| Some((loader.extension(it).ok()?, it.settings.clone())));
-            let mut chain = Chain { flavour, extensions: extensions.collect() };
-            if chain.extension_digests() != record.extension_digests {
-                chain.extensions.clear();
-            }
+            let allowed = record
+                .spec
+                .extensions
+                .iter()
+                .filter(|it| site_rules::refusal(&it.source, &policy).is_none());
+            let pinned = allowed.chain(&policy.extensions).zip(&record.extension_digests);
+            let extensions = pinned.map(|(it, digest)| {
+                let extension =
+                    loader.extension(&PluginRef { sha256: Some(digest.clone()), ..it.clone() });
+                Some((extension.ok()?, it.settings.clone()))
+            });
+            let chain = Chain {
+                flavour,
+                extensions: extensions.collect::<Option<_>>().unwrap_or_default(),
+            };
             // A site's name begins with its provider's, which is thus known while the site is down.
             let provider = record.site.split(':').next().unwrap_or_default();
-            poolwright_planner::probes(&state, &chain, provider, &grants, &is_wanted)
+            poolwright_planner::probes(&state, &chain, provider, &policy.grants, &is_wanted)
                 .map_err(|_| Failure::plugin("the flavour refuses the last run's document"))
         };
         off_thread(work).await?

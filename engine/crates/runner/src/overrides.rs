@@ -1,6 +1,6 @@
 //! Lets a plan pass the findings that need approval.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use poolwright_model::plan::{GuardFinding, Summary};
 use poolwright_model::text::printable;
@@ -14,8 +14,9 @@ const MOST_NAMED: usize = 10;
 pub struct Override {
     by: String,
     reason: String,
-    /// Guards and subjects. None: all that the plan has.
-    covers: Option<BTreeSet<(String, String)>>,
+    /// The guard and the subject of each finding, repeated if two guards have one name. None: all
+    /// that the plan has.
+    covers: Option<Vec<(String, String)>>,
 }
 
 fn held(summary: &Summary) -> impl Iterator<Item = &GuardFinding> {
@@ -40,9 +41,16 @@ impl Override {
         Self { covers: Some(covers.collect()), ..self }
     }
 
-    fn covers(&self, finding: &GuardFinding) -> bool {
-        let key = (finding.guard.clone(), finding.subject.clone());
-        self.covers.as_ref().is_none_or(|covered| covered.contains(&key))
+    /// The findings that it does not cover.
+    fn leaves<'a>(&self, summary: &'a Summary) -> Vec<&'a GuardFinding> {
+        let Some(covers) = &self.covers else { return Vec::new() };
+        let mut left = BTreeMap::<_, usize>::new();
+        covers.iter().for_each(|(guard, subject)| *left.entry((guard, subject)).or_default() += 1);
+        let is_open = |it: &&'a GuardFinding| {
+            let count = left.entry((&it.guard, &it.subject)).or_default();
+            std::mem::replace(count, count.saturating_sub(1)) == 0
+        };
+        held(summary).filter(is_open).collect()
     }
 }
 
@@ -51,8 +59,8 @@ pub fn overridden(summary: &Summary, given: Option<&Override>) -> Result<Option<
     let listed = |findings: &mut dyn Iterator<Item = &GuardFinding>, between| {
         Vec::from_iter(findings.take(MOST_NAMED).map(ToString::to_string)).join(between)
     };
-    let open =
-        listed(&mut held(summary).filter(|it| !given.is_some_and(|given| given.covers(it))), "\n");
+    let open = given.map_or_else(|| held(summary).collect(), |given| given.leaves(summary));
+    let open = listed(&mut open.into_iter(), "\n");
     if !open.is_empty() {
         return Err(Failure::unconfirmed("a guard wants this plan approved; nothing was changed")
             .detail(open)

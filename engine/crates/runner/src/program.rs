@@ -1,9 +1,11 @@
 //! What a plan program is told of the site, and its call.
 
+use std::sync::Arc;
+
 use poolwright_document::{self as document, Document};
 use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::plan::PluginStamp;
-use poolwright_model::plugin::World;
+use poolwright_model::plugin::{PlanProgram, World};
 use poolwright_model::provider::{Dimensions, Sighting};
 use poolwright_model::site::Policy;
 use poolwright_model::wit::common::Inventory;
@@ -17,55 +19,77 @@ use crate::source::explain;
 use crate::{Runner, off_thread, site_rules};
 
 /// A plan program, with `--values` files and `--set` arguments.
-#[derive(Clone)]
 pub(crate) struct Call {
     pub program: PluginSource,
     pub values: Vec<Document>,
     pub sets: Vec<String>,
 }
 
+/// One that is loaded, with inputs that fit its schema.
+#[derive(Clone)]
+pub(crate) struct Ready {
+    /// With its tag pinned.
+    pub source: PluginSource,
+    program: Arc<dyn PlanProgram>,
+    inputs: String,
+}
+
 impl Call {
-    /// With no `inventory`, it sees an empty site. A tag is pinned on the way.
-    pub fn evaluate(
-        &mut self,
-        inventory: Option<&Inventory>,
-        loader: &dyn Loader,
-        policy: &Policy,
-    ) -> Result<(Document, PluginStamp)> {
-        site_rules::check_program(&self.program, policy)?;
-        site_rules::pin(&mut self.program, loader, &mut Labels::new())?;
-        let source = self.program.clone();
-        let program = loader.program(&PluginRef { source, sha256: None, settings: json!({}) })?;
-        let name = &program.description().name;
+    pub fn prepare(self, loader: &dyn Loader, policy: &Policy) -> Result<Ready> {
+        let mut plugin = PluginRef { source: self.program, sha256: None, settings: json!({}) };
+        site_rules::check(&plugin.source, policy)?;
+        site_rules::pin(&mut plugin.source, loader, &mut Labels::new())?;
+        let program = loader.program(&plugin)?;
         let inputs = document::inputs(&program.description().schema, &self.values, &self.sets)?;
+        Ok(Ready { source: plugin.source, program, inputs: inputs.to_string() })
+    }
+}
+
+impl Ready {
+    /// With no `inventory`, it sees an empty site.
+    pub fn evaluate(&self, inventory: Option<&Inventory>) -> Result<(Document, PluginStamp)> {
+        let Self { program, inputs, .. } = self;
+        let name = &program.description().name;
         let (provider, hosts, images) = Default::default();
         let empty = Inventory { provider, hosts, images, extra: "{}".to_owned() };
-        let text = (program.plan(&inputs.to_string(), inventory.unwrap_or(&empty)))
+        let text = (program.plan(inputs, inventory.unwrap_or(&empty)))
             .map_err(|error| explain(None, Refusal::of_plugin("plan", name, error)))?;
         // One line of JSON would make every error point at line 1.
         let label = format!("the document of the plan `{name}`");
         let written = Document::parse(&label, &text)?;
         let document = Document::of_value(&label, written.value(), &written.numerals())?;
-        Ok((document, PluginStamp::of(World::Plan, &*program)))
+        Ok((document, PluginStamp::of(World::Plan, &**program)))
+    }
+
+    /// None if the program fails or refuses, which its next call reports.
+    async fn name_given(&self, inventory: &Inventory) -> Result<Option<String>> {
+        let (program, inventory) = (self.clone(), inventory.clone());
+        off_thread(move || {
+            let (document, _) = program.evaluate(Some(&inventory)).ok()?;
+            document.value()["name"].as_str().map(str::to_owned)
+        })
+        .await
     }
 }
 
 impl Runner {
     /// Only the program knows which cluster it is about, so it is first asked as for a new one. If
     /// it then refuses, perhaps because its own machines fill the site, each cluster is tried.
-    pub(crate) async fn inventory_for(&self, call: &Call) -> Result<Inventory> {
+    pub(crate) async fn inventory_for(&self, call: Call) -> Result<Inventory> {
         let (mut site, clusters) = (self.inventory().await?, self.clusters().await?);
         self.add_facts(&mut site, None);
         if clusters.is_empty() {
             return Ok(site);
         }
-        let named = self.name_given(call, &site).await?;
+        let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
+        let program = off_thread(move || call.prepare(&*loader, &policy)).await??;
+        let named = program.name_given(&site).await?;
         for cluster in clusters.iter().filter(|it| named.as_ref().is_none_or(|name| name == *it)) {
             let inventory = self.inventory_without(cluster, site.clone()).await;
             match (&named, inventory) {
                 (Some(_), inventory) => return inventory,
                 (None, Ok(inventory))
-                    if self.name_given(call, &inventory).await?.as_ref() == Some(cluster) =>
+                    if program.name_given(&inventory).await?.as_ref() == Some(cluster) =>
                 {
                     return Ok(inventory);
                 }
@@ -73,17 +97,6 @@ impl Runner {
             }
         }
         Ok(site)
-    }
-
-    /// None if the program fails or refuses, which its next call reports.
-    async fn name_given(&self, call: &Call, inventory: &Inventory) -> Result<Option<String>> {
-        let (mut call, inventory) = (call.clone(), inventory.clone());
-        let (loader, policy) = (self.loader.clone(), self.site.policy.clone());
-        off_thread(move || {
-            let (document, _) = call.evaluate(Some(&inventory), &*loader, &policy).ok()?;
-            document.value()["name"].as_str().map(str::to_owned)
-        })
-        .await
     }
 
     /// The `site` with what the cluster takes counted as free, so that a program that goes by free

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::site::Policy;
-use poolwright_model::{Failure, FailureKind, Labels, Problem, Result};
+use poolwright_model::{Failure, Labels, Problem, Result};
 use poolwright_planner::Refusal;
 use serde_json::json;
 
@@ -42,7 +42,11 @@ pub fn other_layout(cluster: &Cluster, policy: &Policy) -> Option<Problem> {
     })
 }
 
-pub fn unsigned(source: &PluginSource, policy: &Policy) -> Option<Problem> {
+/// Why the site does not let a document name this plugin.
+pub fn refusal(source: &PluginSource, policy: &Policy) -> Option<Problem> {
+    if let PluginSource::Registry(reference) = source {
+        return poolwright_document::granted_registry(&policy.grants, reference).err();
+    }
     let is_local = matches!(source, PluginSource::File(_) | PluginSource::Uploaded(_));
     (is_local && policy.signatures.as_ref().is_some_and(|it| !it.allow_local)).then(|| {
         Problem::new("", "the site requires signed plugins, and a file has no signature").help(
@@ -51,14 +55,9 @@ pub fn unsigned(source: &PluginSource, policy: &Policy) -> Option<Problem> {
     })
 }
 
-pub fn check_program(source: &PluginSource, policy: &Policy) -> Result<()> {
-    let refuse = |problem, kind| Err(explain(None, Refusal::from(problem)).kind(kind));
-    if let PluginSource::Registry(reference) = source
-        && let Err(problem) = poolwright_document::granted_registry(&policy.grants, reference)
-    {
-        return refuse(problem, FailureKind::Invalid);
-    }
-    unsigned(source, policy).map_or(Ok(()), |problem| refuse(problem, FailureKind::Untrusted))
+/// The same for a plan program, and for the plugins of a cluster's last run.
+pub fn check(source: &PluginSource, policy: &Policy) -> Result<()> {
+    refusal(source, policy).map_or(Ok(()), |problem| Err(explain(None, Refusal::from(problem))))
 }
 
 /// Gives a tag its digest. `pins` has the digests of a saved plan, and gets the new ones.

@@ -105,13 +105,13 @@ pub fn load(
             (document, origin, None)
         }
         Source::Program { program, base, values, sets } => {
-            let mut call = Call { program, values, sets };
-            let (document, stamp) = call.evaluate(inventory.as_ref(), loader, policy)?;
-            let origin = origin(&document, base, false, Some((call.program, stamp)));
+            let program = Call { program, values, sets }.prepare(loader, policy)?;
+            let (document, stamp) = program.evaluate(inventory.as_ref())?;
+            let origin = origin(&document, base, false, Some((program.source, stamp)));
             (document, origin, None)
         }
         Source::Saved(origin) => {
-            origin.program.iter().try_for_each(|(it, _)| site_rules::check_program(it, policy))?;
+            origin.program.iter().try_for_each(|(it, _)| site_rules::check(it, policy))?;
             let name = "the saved plan's document";
             (Document::of_value(name, &origin.document, &origin.numerals)?, *origin, None)
         }
@@ -145,9 +145,10 @@ pub fn load(
         if let (PluginSource::Program, Some((program, stamp))) = (&plugin.source, &origin.program) {
             (plugin.source, plugin.sha256) = (program.clone(), Some(stamp.sha256.clone()));
         }
-        let unsigned = site_rules::unsigned(&plugin.source, policy);
-        refused.extend(unsigned.map(|problem| Problem { path: format!("{place}/use"), ..problem }));
-        site_rules::pin(&mut plugin.source, loader, &mut origin.pins)?;
+        match site_rules::refusal(&plugin.source, policy) {
+            Some(problem) => refused.push(Problem { path: format!("{place}/use"), ..problem }),
+            None => site_rules::pin(&mut plugin.source, loader, &mut origin.pins)?,
+        }
     }
     if !refused.is_empty() {
         return Err(document.explain([problems, refused].concat()).into());
@@ -255,7 +256,7 @@ pub fn last_guards(
     let mut guards = site_guards(loader, policy)?;
     // A `destroy` that has begun was let through, and no run can change the record any more.
     for guard in record.spec.guards.iter().filter(|_| !record.destroying) {
-        match loader.guard(guard) {
+        match site_rules::check(&guard.source, policy).and_then(|()| loader.guard(guard)) {
             Ok(loaded) => guards.push((loaded, guard.settings.clone())),
             Err(failure) => {
                 warnings.push(format!("a guard of the last run's is not asked: {failure}"))

@@ -1,7 +1,7 @@
 //! A tenant's share of the server: its view of the site, its plugins and its cache.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::oci::Reference;
@@ -36,7 +36,7 @@ impl Server {
         let loader = Arc::new(Plugins {
             server: self.clone(),
             tenant: name.to_owned(),
-            operators: operators.collect(),
+            operators: Mutex::new(operators.collect()),
             policy,
             runtime: Handle::current(),
             own: OnceLock::new(),
@@ -59,21 +59,22 @@ impl Server {
 struct Plugins {
     server: Arc<Server>,
     tenant: String,
-    /// What the site file and the tenant file name in registries.
-    operators: Vec<Reference>,
+    /// What the site file and the tenant file name in registries, and what their tags stand for.
+    operators: Mutex<Vec<Reference>>,
     policy: Policy,
     runtime: Handle,
     own: OnceLock<Result<Library>>,
 }
 
 impl Plugins {
+    fn operators(&self) -> MutexGuard<'_, Vec<Reference>> {
+        self.operators.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn library(&self, source: &PluginSource) -> Result<&Library> {
         let is_own = match source {
             PluginSource::Uploaded(_) => true,
-            PluginSource::Registry(wanted) => !self.operators.iter().any(|named| {
-                // A tag has been given its digest by the time that it is loaded.
-                named == wanted || *named == Reference { digest: None, ..wanted.clone() }
-            }),
+            PluginSource::Registry(wanted) => !self.operators().contains(wanted),
             _ => false,
         };
         match is_own {
@@ -124,6 +125,12 @@ impl Loader for Plugins {
     }
 
     fn resolve(&self, reference: &Reference) -> Result<String> {
-        self.library(&PluginSource::Registry(reference.clone()))?.resolve(reference)
+        let digest =
+            self.library(&PluginSource::Registry(reference.clone()))?.resolve(reference)?;
+        let mut operators = self.operators();
+        if operators.contains(reference) {
+            operators.push(Reference { digest: Some(digest.clone()), ..reference.clone() });
+        }
+        Ok(digest)
     }
 }

@@ -163,6 +163,7 @@ impl Rig {
         self.provider
             .survey(&Scope {
                 host_labels: &Default::default(),
+                moves_machines: false,
                 owner: &self.owner,
                 cluster,
                 regions,

@@ -62,8 +62,9 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         read_ids(proxmox, &catalogue, scope, &pools),
     )?;
 
-    // A lost machine may have any name, and any VM may have an address or an ISO.
+    // A lost machine may have any name, and any VM may have an address, an ISO or a mark.
     let everything = scope.records.is_empty()
+        || scope.moves_machines
         || pools.iter().any(|pool| pool.naming.is_some())
         || may_need_addresses(scope)
         || scope.cluster.is_some_and(|cluster| has_spare_iso(&images, owner, cluster));

@@ -205,6 +205,7 @@ impl Rig {
         let records = [(subject.machine.name.clone(), subject.record())].into();
         let scope = Scope {
             host_labels: &BTreeMap::new(),
+            moves_machines: false,
             abandoned: &[],
             owner: &self.owner,
             cluster: self.cluster.as_ref(),

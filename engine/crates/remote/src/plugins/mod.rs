@@ -44,10 +44,7 @@ impl PluginRegistries {
         if let Some(digest) = &reference.digest {
             return Ok(digest.clone());
         }
-        let (name, login) = (
-            format!("tag-{}", sha256(reference.to_string())),
-            docker::login(&reference.host).await?,
-        );
+        let (name, login) = (reference.to_string(), docker::login(&reference.host).await?);
         let tag = reference.tag.as_deref().unwrap_or_default();
         match (manifest(&mut self.open(reference, &login)?, tag).await, self.kept(&name)) {
             (Ok(manifest), _) => {
@@ -162,15 +159,21 @@ impl PluginRegistries {
         self.keep(&name, &bytes).map(|()| bytes)
     }
 
+    /// Named like a download, so that it is pruned like one.
+    fn path(&self, name: &str) -> PathBuf {
+        self.fetcher.cache.join(sha256(name))
+    }
+
     fn kept(&self, name: &str) -> Option<Vec<u8>> {
-        std::fs::read(self.fetcher.cache.join(name)).ok()
+        cache::mark_used(&self.path(name));
+        std::fs::read(self.path(name)).ok()
     }
 
     fn keep(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let doing = format!("writing to {}", self.fetcher.cache.display());
         let mut file = cache::scratch_file(&self.fetcher.cache).doing(&doing)?;
         file.write_all(bytes).doing(&doing)?;
-        file.persist(self.fetcher.cache.join(name)).doing(&doing).map(drop)
+        file.persist(self.path(name)).doing(&doing).map(drop)
     }
 }
 
