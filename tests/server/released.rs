@@ -23,7 +23,10 @@ fn its_tables_open_and_a_newer_record_in_them_blocks_only_its_own_cluster() {
     };
     assert_ne!(documents(&platform), 0);
     let server = platform.serve("--simulate");
-    assert_eq!(documents(&platform), 0, "a run's document is still in clear");
+    // It listens before it has rewritten them.
+    crate::support::eventually("no run's document to be in clear", 60, || {
+        documents(&platform) == 0
+    });
     let red = platform.user(&server, "red --simulate", "apply");
     assert_eq!(red.get("/v1/clusters/demo")["machines"].as_array().unwrap().len(), 3);
     let runs = red.get("/v1/runs");

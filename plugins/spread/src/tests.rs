@@ -94,12 +94,14 @@ fn control_planes_avoid_those_of_other_clusters_and_tenants_but_first_of_all_eac
 
 #[test]
 fn a_spare_host_limits_growth_and_not_the_use_of_the_spare_room() {
-    // A host holds 64 machines.
+    // A host holds 32 machines.
+    let mut site = inventory(3);
+    site.hosts.iter_mut().for_each(|host| host.memory = Size::gib(128).0);
     let spare = Spread { spare_host: true, ..Spread::default() };
-    assert_eq!(hosts(&spare, &layout_request(inventory(3), 1, 127)).len(), 128);
-    let mut request = layout_request(inventory(3), 1, 128);
+    assert_eq!(hosts(&spare, &layout_request(site.clone(), 1, 63)).len(), 64);
+    let mut request = layout_request(site, 1, 64);
     let refusal = spare.place(&request).unwrap_err().remove(0);
     assert_eq!(refusal.message, "if pve1 were lost, its machines of `workers` would fit nowhere");
     request.extra = r#"{"grows":false}"#.into();
-    assert_eq!(hosts(&spare, &request).len(), 129);
+    assert_eq!(hosts(&spare, &request).len(), 65);
 }
