@@ -112,6 +112,7 @@ fn a_bad_fixture_is_named() {
     let project = project_with("engine/plugins/pack.wasm", "");
     for (fixture, expected) in [
         ("wrokers: 1", "wrokers"),
+        ("{ input: {}, workers: 1 }", "does not go with `input`"),
         ("workers: 100000", "at most"),
         ("set: { /nothing: 1 }", "`/nothing`"),
         ("labels: { pve9: {} }", "`pve9`"),

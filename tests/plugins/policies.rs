@@ -95,6 +95,7 @@ fn a_guard_of_the_first_wit_can_tell_a_label_from_an_upgrade() {
             .stdout
             .contains("+deny demo: the version `v1.34.3`")
     );
+    project.engine("plan --simulate --save-fixtures fixtures").refused(&["with no edits"]);
 }
 
 #[test]
@@ -231,6 +232,8 @@ fn a_plan_program_may_name_the_plugins_beside_it_and_no_other_file() {
         project.engine("validate plans/plan.wasm")
     };
     naming("layout", json!({ "use": "./pack.wasm" })).success();
+    project.write("plans/fixtures/usual.yaml", "hosts: 3");
+    project.engine("plugin test plans --plugin plans/plan.wasm --update").success();
     for path in ["../pack.wasm", "./link.wasm", "./pack.bin"] {
         naming("layout", json!({ "use": path })).refused(&["is not a granted local file"]);
     }
@@ -240,13 +243,14 @@ fn a_plan_program_may_name_the_plugins_beside_it_and_no_other_file() {
 #[test]
 fn inspect_shows_what_is_required_and_the_choices() {
     let schema = json!({
-        "required": ["size"],
-        "properties": { "size": { "$ref": "#/$defs/size" }, "loop": { "$ref": "#/properties/loop" } },
+        "required": ["size", "open"],
+        "properties": { "size": { "$ref": "#/$defs/size" }, "open": { "anyOf": [{ "const": 1 }, { "type": "string" }] }, "loop": { "$ref": "#/properties/loop" } },
         "$defs": { "size": { "oneOf": [{ "const": "small" }, { "enum": ["large"] }] } },
     });
     let trial =
         Trial::new(World::Plan, Forge::new(World::Plan).schema(&schema.to_string()).build());
     let shown = trial.project.engine("plugin inspect suspect.wasm").success().stdout;
+    assert!(shown.contains("- open (required)"), "{shown}");
     assert!(shown.contains(r#"- size (required; one of "small", "large")"#), "{shown}");
 }
 

@@ -109,6 +109,9 @@ fn the_engine_and_oras_read_what_the_other_wrote_with_dockers_login() {
         it.engine("plugin inspect oci://HOST/house/guard:1").success().stdout.contains(&digest)
     );
 
+    it.tool("oras push --plain-http HOST/house/text:1 cluster.yaml");
+    it.engine("plugin pull oci://HOST/house/text:1").refused(&["is not WebAssembly"]);
+
     // The same login, from a credential helper.
     it.project.write("docker/config.json", r#"{ "credsStore": "test" }"#);
     it.project.write(

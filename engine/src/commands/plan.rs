@@ -69,6 +69,9 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
     };
     // The input that a plugin fails on makes the most useful fixture.
     let (planning, saved) = (planning.await, recorder.as_ref().map(Recorder::save));
+    if let (Err(_), Some(Err(unsaved))) = (&planning, &saved) {
+        ui::note(&format!("warning: {unsaved}"));
+    }
     let (environment, order, planned) = planning?;
     saved.transpose()?;
     let summary = &planned.plan.summary;

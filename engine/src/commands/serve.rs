@@ -27,7 +27,7 @@ pub struct Args {
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The site file [default: the PROXMOX_VE_* or OS_* variables]
+    /// The site file [default: the PROXMOX_VE_* or OS_* variables; ./site.yaml in a simulation]
     #[arg(long, value_name = "FILE", env = "POOLWRIGHT_SITE")]
     site: Option<PathBuf>,
     #[command(flatten)]
@@ -86,11 +86,10 @@ pub async fn run(args: Args) -> Result<()> {
     let (site, sim) = match args.database.location()? {
         Location::Folder(folder) if args.database.simulate => {
             ui::note("This is a simulation: no real site or machine is contacted.");
-            let policy = args.site.as_deref().map(poolwright_runner::read_policy).transpose()?;
+            let policy = environment::offline_policy(args.site.as_deref())?;
             let persist = Some(folder.join("site"));
             let sim = Sim::start(poolwright_sim::Options { persist, ..Default::default() }).await?;
-            let (provider, policy) = (Arc::new(sim.site()), policy.unwrap_or_default());
-            (Site { provider, bastion: None, policy }, Some(sim))
+            (Site { provider: Arc::new(sim.site()), bastion: None, policy }, Some(sim))
         }
         _ => (poolwright_runner::read_site(args.site.as_deref())?, None),
     };

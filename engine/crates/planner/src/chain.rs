@@ -29,6 +29,22 @@ pub fn for_extension(cluster: &Cluster, flavour: &str, settings: &Value) -> Clus
     told
 }
 
+/// An extension may add to the values that a running cluster is built on, but not lift one.
+pub fn amend_blueprint(
+    extension: &dyn Extension,
+    told: &Cluster,
+    peers: &[Peer],
+    before: &Blueprint,
+) -> Answer<Blueprint> {
+    let after = extension.amend_cluster(told, peers, before)?;
+    let Some((key, _)) = before.fixed.iter().find(|it| !after.fixed.contains(it)) else {
+        return Ok(after);
+    };
+    let name = &extension.description().name;
+    let message = format!("the extension `{name}` changes or drops the fixed value {key:?}");
+    Err(PluginError::Broke(Failure::plugin(message).help("this is a fault in the plugin")))
+}
+
 impl Chain {
     /// The flavour's.
     pub fn name(&self) -> &str {
@@ -48,19 +64,7 @@ impl Chain {
         self.amended(
             cluster,
             self.flavour.for_cluster(cluster, peers),
-            |extension, told, before| {
-                let after = extension.amend_cluster(told, peers, before)?;
-                let Some((key, _)) = before.fixed.iter().find(|it| !after.fixed.contains(it))
-                else {
-                    return Ok(after);
-                };
-                let name = &extension.description().name;
-                let message =
-                    format!("the extension `{name}` changes or drops the fixed value {key:?}");
-                Err(PluginError::Broke(
-                    Failure::plugin(message).help("this is a fault in the plugin"),
-                ))
-            },
+            |extension, told, before| amend_blueprint(extension, told, peers, before),
             |blueprint| check_blueprint(cluster, peers, blueprint, grants),
         )
     }

@@ -49,7 +49,7 @@ use poolwright_model::state::{ClusterRecord, FailedStep, Founding};
 use poolwright_model::wit::bootstrap::{Blueprint, Endpoint};
 use poolwright_model::wit::steps::Part;
 
-pub use chain::{Chain, Extensions, for_extension};
+pub use chain::{Chain, Extensions, amend_blueprint, for_extension};
 pub use check::{check_blueprint, check_layout, check_recipe};
 pub use correct::{corrected, follow_leases};
 pub use destroy::destroy;

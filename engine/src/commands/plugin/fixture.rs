@@ -27,6 +27,8 @@ const SAMPLE_TIME: Timestamp = Timestamp::constant(1_799_064_000, 0);
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Fixture {
+    #[serde(skip)]
+    pub project: PathBuf,
     /// Needed only if the plugin exports several.
     pub world: Option<World>,
     /// The plugin's settings, or a plan's inputs.
@@ -50,6 +52,7 @@ pub struct Fixture {
 impl Default for Fixture {
     fn default() -> Self {
         Self {
+            project: PathBuf::new(),
             world: None,
             settings: json!({}),
             hosts: 3,
@@ -97,7 +100,18 @@ impl Fixture {
             ))
             .help("for more machines, use `engine plan --simulate`"));
         }
+        if fixture.input.is_some() {
+            let written: Value = read(path)?;
+            let of_sample =
+                ["hosts", "inventory", "labels", "control-planes", "workers", "version"];
+            if let Some(key) = of_sample.into_iter().find(|key| written.get(key).is_some()) {
+                return Err(Failure::invalid(format!("`{key}` does not go with `input`"))
+                    .help("change a saved input with `set`"));
+            }
+        }
         let folder = path.parent().unwrap_or(path);
+        fixture.project =
+            std::path::absolute(folder.parent().unwrap_or(folder)).doing("finding the project")?;
         fixture.inventory = fixture.inventory.map(|file| folder.join(file));
         Ok(fixture)
     }
@@ -191,7 +205,9 @@ fn set(input: &mut Value, pointer: &str, value: &Value) -> Option<()> {
     let mut all: Value = serde_json::from_str(extra.as_str()?).ok()?;
     let place = inside.split('/').try_fold(&mut all, |place, key| match place {
         Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
-        Value::Object(_) | Value::Null => Some(&mut place[key]),
+        Value::Object(_) | Value::Null => {
+            Some(&mut place[key.replace("~1", "/").replace("~0", "~")])
+        }
         _ => None,
     })?;
     value.clone_into(place);

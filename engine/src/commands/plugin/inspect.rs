@@ -44,7 +44,7 @@ pub fn run(args: &Args, site: Option<&Path>) -> Result<()> {
     print(&text)
 }
 
-/// The values that a schema lists, also behind references and alternatives.
+/// The values that a schema lists, also behind references and alternatives. None if it takes others too.
 fn choices<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> {
     // A schema may refer to itself.
     const MOST_PARTS: usize = 1000;
@@ -57,6 +57,11 @@ fn choices<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> {
                 .filter(|it| !it.is_null())
                 .take(MOST_PARTS),
         );
+        let is_listed =
+            ["enum", "const", "$ref", "oneOf", "anyOf", "allOf"].map(|key| part.get(key).is_some());
+        if !is_listed.contains(&true) && part["type"] != "null" {
+            return Vec::new();
+        }
         let target = part["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
         let alternatives =
             ["oneOf", "anyOf", "allOf"].into_iter().flat_map(|key| items(&part[key]));

@@ -9,6 +9,7 @@ use poolwright_model::oci::Reference;
 use poolwright_model::plugin::{
     Answer, Extension, Flavour, Guard, Layout, PlanProgram, Plugin, World,
 };
+use poolwright_model::text::sha256;
 use poolwright_model::wit::bootstrap::{Blueprint, Cluster, Machine, Peer, Recipe};
 use poolwright_model::wit::common::{Description, Inventory};
 use poolwright_model::wit::guarding::{Finding, Review};
@@ -63,18 +64,23 @@ impl Recorder {
             }
             let path = self.folder.join(name);
             if path.exists() {
-                destination::check(&path, "saved fixture", |bytes| {
-                    bytes.starts_with(HEAD.as_bytes())
-                })?;
+                destination::check(&path, "saved fixture with no edits", is_unedited)?;
             }
-            super::write(&path, format!("{HEAD}{fixture:#}\n"))?;
+            super::write(&path, with_head(&format!("{fixture:#}\n")))?;
             ui::note(&format!("Saved {}.", path.display()));
         }
         Ok(())
     }
 }
 
-const HEAD: &str = "# Saved by `engine plan --save-fixtures`.\n";
+fn with_head(body: &str) -> String {
+    format!("# Saved by `engine plan --save-fixtures`, as {:.16}.\n{body}", sha256(body))
+}
+
+fn is_unedited(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    text.split_once('\n').is_some_and(|(_, body)| with_head(body) == text)
+}
 
 /// A loader or a plugin. A built-in has no `fixtures`.
 struct Recording<T: ?Sized> {

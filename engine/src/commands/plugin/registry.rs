@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use poolwright_model::Result;
 use poolwright_model::failure::Doing;
 use poolwright_model::oci::Reference;
 use poolwright_model::text::sha256;
+use poolwright_model::{Failure, Result};
 use serde_json::json;
 
 use super::{BUILT, load, print, write};
@@ -57,6 +57,9 @@ pub async fn pull(Pull { mut reference, file }: Pull, site: Option<&Path>) -> Re
     let registries = environment::registries(&environment::offline_policy(site)?)?;
     reference.digest = Some(registries.resolve(&reference).await?);
     let bytes = registries.pull(&reference).await?;
+    if !bytes.starts_with(b"\0asm") {
+        return Err(Failure::invalid(format!("{reference} is not WebAssembly")));
+    }
     write(&file, &bytes)?;
     ui::note(&format!("Saved {}, whose `sha256` is {}.", file.display(), sha256(&bytes)));
     print(&format!("{reference}\n"))

@@ -14,7 +14,9 @@ use poolwright_model::wit::bootstrap::{Blueprint, Machine, Peer, Recipe};
 use poolwright_model::wit::guarding::{Finding, Severity};
 use poolwright_model::wit::placing::Placement;
 use poolwright_model::{Failure, Problem, Result, blueprint};
-use poolwright_planner::{check_blueprint, check_layout, check_recipe, for_extension};
+use poolwright_planner::{
+    amend_blueprint, check_blueprint, check_layout, check_recipe, for_extension,
+};
 use poolwright_sandbox::Component;
 use poolwright_sdk::testing::{render_blueprint, render_recipe};
 use similar::ChangeTag;
@@ -165,7 +167,8 @@ fn plan(component: &Component, fixture: &Fixture) -> Called {
     let text = component.plan()?.plan(&fixture.settings.to_string(), &fixture.inventory()?)?;
     let pretty = format!("{:#}\n", parse(&text)?.value());
     let document = parse(&pretty)?;
-    let context = Context { base: Path::new("."), trusted: false, grants: &Grants::default() };
+    let grants = &Grants { plugin_folder: Some(fixture.project.clone()), ..Grants::default() };
+    let context = Context { base: &fixture.project, trusted: false, grants };
     let problems = document::cluster(&document, &context).problems;
     if problems.is_empty() {
         Ok(pretty)
@@ -224,7 +227,13 @@ fn extension(component: &Component, fixture: &Fixture) -> Called {
                 super::component(PluginSource::BuiltIn(SAMPLE.into()), &Default::default())?
                     .flavour()?;
             members.cluster.settings = "{}".to_owned();
-            let said = ask_flavour(&*flavour, &members)?;
+            let said = ask_flavour(&*flavour, &members).map_err(|stop| match stop {
+                Stop::Refused(problems) => {
+                    Failure::invalid(format!("{SAMPLE} refuses this sample"))
+                        .detail(String::from_iter(problems.iter().map(refusal)))
+                }
+                Stop::Failed(failure) => failure,
+            })?;
             members.cluster = for_extension(&members.cluster, SAMPLE, &fixture.settings);
             said
         }
@@ -235,7 +244,7 @@ fn extension(component: &Component, fixture: &Fixture) -> Called {
     let cluster = &members.cluster;
     let (amended, new_recipes) = ask(
         &members,
-        |peers| extension.amend_cluster(cluster, peers, &blueprint),
+        |peers| amend_blueprint(&*extension, cluster, peers, &blueprint),
         |n, machine, peers| extension.amend_machine(cluster, machine, peers, &recipes[n]),
     )?;
     let (before, after) =
