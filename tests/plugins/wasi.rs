@@ -167,3 +167,17 @@ fn the_clock_and_random_numbers_are_the_same_in_every_run() {
     assert!(first.starts_with(&"\\u{0}".repeat(8)), "{first}");
     assert_eq!(logged(), first);
 }
+
+#[test]
+fn a_plugin_may_print_under_every_command_that_calls_it() {
+    let print = format!(
+        "(call $blocking-write-and-flush (call $get-stdout) (i32.const 0) (i32.const 1) (i32.const {SCRATCH}))"
+    );
+    let plugin = printer().first("describe", &print).first("check", &print);
+    let project = Trial::new(Guard, plugin.build()).project;
+    project.write("fixtures/usual.yaml", "hosts: 3");
+    let test = format!("plugin test --update --plugin {FILE}");
+    for command in ["validate", "plan --simulate", &format!("plugin inspect {FILE}"), &test] {
+        project.engine(command).success();
+    }
+}

@@ -112,7 +112,9 @@ pub async fn validate(args: WithSource) -> Result<()> {
     let (path, shared) = (args.source()?, &args.shared);
     let source = source::read(&source::name(path, shared)?).await?.into_source()?;
     let policy = environment::offline_policy(shared.site.as_deref())?;
-    let loaded = poolwright_runner::load(source, None, &environment::library(&policy)?, &policy)?;
+    let library = environment::library(&policy)?;
+    let loaded =
+        tokio::task::block_in_place(|| poolwright_runner::load(source, None, &library, &policy))?;
     loaded.warnings.iter().for_each(|warning| ui::note(&format!("warning: {warning}")));
     let cluster = loaded.cluster;
     let machines = cluster.pools.values().map(|pool| pool.size as usize).sum();

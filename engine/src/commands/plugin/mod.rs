@@ -18,6 +18,7 @@ use poolwright_model::site::Policy;
 use poolwright_model::text::{printable, suggest};
 use poolwright_model::{Failure, Result, oci};
 use poolwright_sandbox::Component;
+use tokio::task::block_in_place;
 
 pub use self::recorder::Recorder;
 use crate::{environment, ui};
@@ -74,8 +75,9 @@ pub async fn run(Args { command, site }: Args) -> Result<()> {
     match command {
         Command::New(args) => new::run(&args),
         Command::Build(args) => build::run(&args),
-        Command::Inspect(args) => inspect::run(&args, site),
-        Command::Test(args) => test::run(&args, site),
+        // A plugin's calls block.
+        Command::Inspect(args) => block_in_place(|| inspect::run(&args, site)),
+        Command::Test(args) => block_in_place(|| test::run(&args, site)),
         Command::Push(args) => registry::push(args, site).await,
         Command::Pull(args) => registry::pull(args, site).await,
     }
@@ -104,7 +106,7 @@ fn load(path: &Path, site: Option<&Path>) -> Result<Component> {
 
 fn component(source: PluginSource, policy: &Policy) -> Result<Component> {
     let plugin = PluginRef { source, sha256: None, settings: Default::default() };
-    tokio::task::block_in_place(|| environment::library(policy)?.component(&plugin))
+    block_in_place(|| environment::library(policy)?.component(&plugin))
 }
 
 fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
