@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use poolwright_model::Result;
+use poolwright_model::failure::Doing;
 use tempfile::NamedTempFile;
 
 use crate::checksum::is_checksum;
@@ -21,6 +23,14 @@ const MOST_BYTES: u64 = 20 << 30;
 pub(crate) fn scratch_file(cache: &Path) -> io::Result<NamedTempFile> {
     fs::create_dir_all(cache)?;
     NamedTempFile::with_prefix_in(PARTIAL, cache)
+}
+
+/// Another run sees the whole file or none.
+pub(crate) fn keep(cache: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+    let doing = format!("writing to {}", cache.display());
+    let mut file = scratch_file(cache).doing(&doing)?;
+    file.write_all(bytes).doing(&doing)?;
+    file.persist(cache.join(name)).doing(&doing).map(drop)
 }
 
 /// False if it is not there.

@@ -2,7 +2,6 @@
 //! hold, a login is in no command line, and the digest is known before anything is rendered.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use poolwright_model::addon::{Chart, ChartSource};
@@ -74,11 +73,9 @@ impl Fetcher {
     }
 
     fn keep(&self, bytes: Vec<u8>) -> Result<Package> {
-        let doing = format!("writing to {}", self.cache.display());
-        let mut file = cache::scratch_file(&self.cache).doing(&doing)?;
-        file.write_all(&bytes).doing(&doing)?;
-        let package = archive(bytes);
-        file.persist(self.cache.join(&package.sha256)).doing(&doing).map(|_| package)
+        let sha256 = sha256(&bytes);
+        cache::keep(&self.cache, &sha256, &bytes)?;
+        Ok(Package { sha256, content: PackageContent::Archive(bytes) })
     }
 
     async fn listed_chart(

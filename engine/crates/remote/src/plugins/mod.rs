@@ -4,7 +4,6 @@
 mod cosign;
 mod docker;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use poolwright_model::failure::Doing;
@@ -159,21 +158,15 @@ impl PluginRegistries {
         self.keep(&name, &bytes).map(|()| bytes)
     }
 
-    /// Named like a download, so that it is pruned like one.
-    fn path(&self, name: &str) -> PathBuf {
-        self.fetcher.cache.join(sha256(name))
-    }
-
     fn kept(&self, name: &str) -> Option<Vec<u8>> {
-        cache::mark_used(&self.path(name));
-        std::fs::read(self.path(name)).ok()
+        let path = self.fetcher.cache.join(sha256(name));
+        cache::mark_used(&path);
+        std::fs::read(path).ok()
     }
 
+    /// Under a name like a download's, so that it is pruned like one.
     fn keep(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let doing = format!("writing to {}", self.fetcher.cache.display());
-        let mut file = cache::scratch_file(&self.fetcher.cache).doing(&doing)?;
-        file.write_all(bytes).doing(&doing)?;
-        file.persist(self.path(name)).doing(&doing).map(drop)
+        cache::keep(&self.fetcher.cache, &sha256(name), bytes)
     }
 }
 
