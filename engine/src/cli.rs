@@ -68,6 +68,12 @@ pub enum Command {
     Restore(commands::backup::Restore),
     /// Delete the cluster and all that was made for it
     Destroy(Destroy),
+    /// Print a cluster file for machines that exist, from Terraform's state or from the site
+    Import(commands::import::Args),
+    /// Take over a running cluster, or get back into one whose state and key are lost
+    Adopt(commands::adopt::Args),
+    /// Remove the marks, the engine's key and the record, and leave the cluster running
+    Release(Release),
     /// Rebuild lost records from the ownership marks on the site
     Recover(WithSource),
     /// Export, import and look into the state
@@ -357,4 +363,13 @@ impl Destroy {
     pub fn force(&self) -> Force {
         Force { dead_host: self.dead_host.clone(), ..Force::default() }
     }
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// Leave the marks and the key on the machines of this offline host
+    #[arg(long, value_name = "HOST")]
+    pub dead_host: Vec<String>,
+    #[command(flatten)]
+    pub shared: Shared,
 }

@@ -46,6 +46,18 @@ with_helm() {
 
 with_go() { command -v go >/dev/null || from_conda go; }
 
+# OpenTofu, which then finds the OpenStack provider without a registry.
+with_tofu() {
+    with_go
+    from_conda opentofu=1.11.5
+    local provider=terraform-provider-openstack
+    GOBIN=$prefix/plugins/registry.opentofu.org/$provider/openstack/3.4.0/linux_amd64 \
+        go install "github.com/$provider/$provider/v3@v3.4.0"
+    export TF_CLI_CONFIG_FILE=$prefix/mirror.tfrc
+    printf 'provider_installation {\n  filesystem_mirror { path = "%s" }\n}\n' \
+        "$prefix/plugins" >"$TF_CLI_CONFIG_FILE"
+}
+
 # A lab test ends its own lab, unless it is killed.
 end_kube_labs() {
     local lab

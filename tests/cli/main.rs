@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod adoption;
 mod backup;
 mod certificates;
 mod changes;
@@ -17,6 +18,7 @@ mod first_run;
 mod flavours;
 mod helm;
 mod host_keys;
+mod import;
 mod init;
 mod intent;
 mod limits;

@@ -3,6 +3,7 @@
 //! A stand-in takes k3s's place, unless `POOLWRIGHT_K3S` names a real binary.
 #![allow(clippy::unwrap_used)]
 
+mod adoption;
 mod cluster;
 mod datastores;
 mod examples;

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod adoption;
 mod bare;
 mod certificates;
 mod cluster;

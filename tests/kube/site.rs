@@ -139,7 +139,12 @@ impl Site {
 
     /// A call of the Proxmox API that the engine knows nothing of.
     fn proxmox(&self, method: &str, path: &str) -> Value {
+        self.proxmox_with(method, path, &[])
+    }
+
+    fn proxmox_with(&self, method: &str, path: &str, fields: &[String]) -> Value {
         let mut curl = Command::new("curl");
+        curl.args(fields.iter().flat_map(|field| ["--data-urlencode", field]));
         curl.args(["-sSk", "--fail-with-body", "--noproxy", "*", "-m", "30", "-X", method]);
         curl.args(["-H", "Authorization: PVEAPIToken=sim@pve!engine=simulated"]);
         let answer = succeed(curl.arg(format!("https://127.0.0.1:8006/api2/json{path}")));
@@ -160,10 +165,80 @@ impl Site {
         let host = vm["node"].as_str().unwrap();
         for (method, action) in calls {
             let task = self.proxmox(method, &format!("/nodes/{host}/qemu/{}{action}", vm["vmid"]));
-            let status = format!("/nodes/{host}/tasks/{}/status", task.as_str().unwrap());
-            let done = || (self.proxmox("GET", &status)["exitstatus"] == "OK").then_some(());
-            eventually("a task of Proxmox", 60, done);
+            self.await_task(host, &task);
         }
+    }
+
+    fn await_task(&self, host: &str, task: &Value) {
+        let status = format!("/nodes/{host}/tasks/{}/status", task.as_str().unwrap());
+        let done = || (self.proxmox("GET", &status)["exitstatus"] == "OK").then_some(());
+        eventually("a task of Proxmox", 60, done);
+    }
+
+    /// Makes and starts VM 300 + `host` at 10.77.0.`host`. The key `users-key` lets `operator` in.
+    pub fn make_by_hand(&self, name: &str, host: u8) {
+        if !self.path("users-key").exists() {
+            succeed(self.command("ssh-keygen").args([
+                "-q",
+                "-t",
+                "ed25519",
+                "-N",
+                "",
+                "-f",
+                "users-key",
+            ]));
+        }
+        let key = fs::read_to_string(self.path("users-key.pub")).unwrap();
+        let all = self.proxmox("GET", "/cluster/resources?type=vm");
+        let template = all.as_array().unwrap().iter().find(|vm| vm["name"] == "debian-12").unwrap();
+        let (node, vmid) = (template["node"].as_str().unwrap(), 300 + u32::from(host));
+        let clone = [format!("newid={vmid}"), format!("name={name}"), "full=1".into()];
+        let config = [
+            format!("net0=virtio=02:00:00:00:01:{host:02x},bridge=vmbr0"),
+            format!("ipconfig0=ip=10.77.0.{host}/24,gw=10.77.0.1"),
+            format!(
+                "sshkeys={}",
+                String::from_iter(key.trim().bytes().map(|byte| format!("%{byte:02X}")))
+            ),
+            "ciuser=operator".into(),
+            "cores=2".into(),
+            "memory=4096".into(),
+            "tags=k8s".into(),
+        ];
+        for (method, path, fields) in [
+            ("POST", format!("{}/clone", template["vmid"]), &clone[..]),
+            ("POST", format!("{vmid}/config"), &config),
+            ("PUT", format!("{vmid}/resize"), &["disk=scsi0".into(), "size=20G".into()]),
+            ("POST", format!("{vmid}/status/start"), &[]),
+        ] {
+            self.await_task(
+                node,
+                &self.proxmox_with(method, &format!("/nodes/{node}/qemu/{path}"), fields),
+            );
+        }
+    }
+
+    /// Writes cluster.yaml from the VMs that [`Self::make_by_hand`] has made.
+    pub fn import(&self, flavour: &str, version: &str) {
+        let flags = [
+            "import",
+            "--tag",
+            "k8s",
+            "--name",
+            "prod",
+            "--flavour",
+            flavour,
+            "--flavour-version",
+            version,
+        ];
+        self.write("cluster.yaml", &succeed(&mut self.engine(&flags)));
+    }
+
+    /// `engine adopt` must end with `code`, and say all of `words`.
+    #[track_caller]
+    pub fn adopt(&self, code: i32, words: &[&str]) {
+        let output = self.expect(code, &["adopt", "--ssh-key", "users-key", "--yes"]);
+        assert!(words.iter().all(|word| output.contains(word)), "{words:?}\n{output}");
     }
 }
 

@@ -7,13 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::{Event, EventKind, Watcher};
+use poolwright_model::fleet::{SshKey, TalosLogin};
 use poolwright_model::intent::{self, Intent, Options};
 use poolwright_model::mark::LOCAL_TENANT;
 use poolwright_model::plan::Summary;
 use poolwright_model::state::{Journal, State};
 use poolwright_model::{Failure, Result};
-use poolwright_runner::{Backup, BackupFile, Connection, Planned, Policy, Runner};
+use poolwright_runner::{
+    Backup, BackupFile, Connection, Document, Planned, Policy, Runner, Source,
+};
 use poolwright_sim::{Effect, Faults, Injection, Limits, Pve, Sim, Vm};
 use poolwright_state::{KeySource, Location, Store};
 use tempfile::TempDir;
@@ -34,6 +38,9 @@ pub enum Goal {
     Backup,
     Restore(Design, Options),
     Destroy,
+    /// With the document.
+    Adopt(String),
+    Release,
 }
 
 impl From<Design> for Goal {
@@ -171,7 +178,7 @@ impl Bench {
     fn set_limits(&self, goal: &Goal) {
         let (design, intent) = match goal {
             Goal::Build(design, intent) => (design, intent),
-            Goal::Backup | Goal::Restore(..) | Goal::Destroy => {
+            Goal::Backup | Goal::Restore(..) | Goal::Destroy | Goal::Adopt(_) | Goal::Release => {
                 return self.sim.set_limits(Limits::default());
             }
         };
@@ -283,6 +290,19 @@ impl Bench {
                 runner.order_restore(backup, options.clone(), Some(design.loaded())).await?
             }
             Goal::Destroy => runner.order(intent::Goal::Destroy.into(), Some(NAME), None).await?,
+            Goal::Release => runner.order(intent::Goal::Release.into(), Some(NAME), None).await?,
+            Goal::Adopt(document) => {
+                // An inspection changes nothing, so no point is in it.
+                let runner = self.runner(Tripwire::at(None));
+                let document = Document::parse("cluster.yaml", document)?;
+                let source = Source::Document { document, base: ".".into(), trusted: true };
+                let unused = || Vec::new().into();
+                let talos = Some(TalosLogin { ca: unused(), certificate: unused(), key: unused() });
+                let login = UsersLogin { ssh: SshKey::Agent, talos };
+                return runner
+                    .propose(&runner.order_adoption(source, Options::default(), login).await?)
+                    .await;
+            }
         };
         runner.propose(&order).await
     }

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::bench::{Bench, Ending, Snapshot, Weather};
 use crate::design::{Design, FLAVOURS, Flavour};
-use crate::scenario::{Change, Scenario};
+use crate::scenario::{Change, Scenario, points};
 use crate::tripwire::{Channel, Mishap, Point};
 use crate::{Verdict, assert_none_failed, run_all, seed};
 
@@ -131,7 +131,7 @@ fn sweep(kinds: Vec<Kind>, most: usize) -> usize {
     let mut cases = Vec::new();
     for (index, scenario) in (0..).zip(scenarios.iter().flatten()) {
         let mut random = StdRng::seed_from_u64(seed() << 8 | index);
-        let mut points: Vec<_> = scenario.points().collect();
+        let mut points: Vec<_> = points(scenario.changes).collect();
         points.shuffle(&mut random);
         let [journal, site, guests] = scenario.changes;
         println!(

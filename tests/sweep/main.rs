@@ -5,6 +5,7 @@ mod bench;
 mod binary;
 mod crashes;
 mod design;
+mod handover;
 mod history;
 mod plugins;
 mod promises;

@@ -260,18 +260,19 @@ impl Scenario {
             _ => Ok(()),
         }
     }
+}
 
-    pub fn points(&self) -> impl Iterator<Item = Point> {
-        let all = [Mishap::StopBefore, Mishap::StopAfter, Mishap::LoseReply];
-        [(Channel::Journal, 2), (Channel::Site, 3), (Channel::Guests, 3)].into_iter().flat_map(
-            move |(channel, mishaps)| {
-                let at = move |nth| {
-                    all.into_iter().take(mishaps).map(move |mishap| Point { channel, nth, mishap })
-                };
-                (1..=self.changes[channel as usize]).flat_map(at)
-            },
-        )
-    }
+/// Every way to stop a run that makes so many changes.
+pub fn points(changes: [usize; 3]) -> impl Iterator<Item = Point> {
+    let all = [Mishap::StopBefore, Mishap::StopAfter, Mishap::LoseReply];
+    [(Channel::Journal, 2), (Channel::Site, 3), (Channel::Guests, 3)].into_iter().flat_map(
+        move |(channel, mishaps)| {
+            let at = move |nth| {
+                all.into_iter().take(mishaps).map(move |mishap| Point { channel, nth, mishap })
+            };
+            (1..=changes[channel as usize]).flat_map(at)
+        },
+    )
 }
 
 pub struct Before {

@@ -1,6 +1,7 @@
 //! The Talos flavour and client, against a simulated Talos API, Talos's library and `talosctl`.
 #![allow(clippy::unwrap_used)]
 
+mod adoption;
 mod changes;
 mod client;
 mod creation;

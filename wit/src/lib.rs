@@ -31,3 +31,5 @@ pub const KUBECONFIG: &str = "kubeconfig";
 pub const SNAPSHOT: &str = "datastore-snapshot";
 /// The component whose version the kubelet reports.
 pub const KUBERNETES: &str = "kubernetes";
+/// What the host puts in place of a value that may be a secret.
+pub const REDACTED: &str = "«redacted»";

@@ -6,6 +6,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
+use poolwright_model::intent::Goal;
 use poolwright_model::plan::{Plan, Summary};
 use poolwright_model::text::count;
 use poolwright_model::{Failure, Result};
@@ -19,6 +20,7 @@ use crate::cli::{Force, Shared};
 use crate::environment;
 use crate::ui::{self, progress::Progress};
 
+pub const DESTROYED: &str = "is destroyed";
 const INTERRUPTED: &str = "the run was interrupted";
 
 /// Has the runner carry out `order` for the person at the terminal.
@@ -43,7 +45,14 @@ pub async fn carry_out(
     if let Some(path) = report {
         ui::report::write(path, &plan, Some(&events), shared.simulate)?;
     }
-    conclude(&plan.summary, plan.record.destroying, outcome, began, shared)
+    let ending = match order.intent.goal {
+        Goal::Destroy => Some(DESTROYED),
+        Goal::Release => Some("is released, and runs on without the engine"),
+        Goal::Adopt if shared.skip_bootstrap => Some("has its marks; no machine was contacted"),
+        Goal::Adopt => Some("is adopted"),
+        _ => None,
+    };
+    conclude(&plan.summary, ending, outcome, began, shared)
 }
 
 struct Terminal<'a> {
@@ -107,10 +116,10 @@ pub async fn confirm(
     }
 }
 
-/// Says how the run ended, and fails if it did.
+/// Says how the run ended, and fails if it did. `ending` is for a goal that has words of its own.
 pub fn conclude(
     summary: &Summary,
-    destroys: bool,
+    ending: Option<&str>,
     outcome: Outcome,
     began: Instant,
     shared: &Shared,
@@ -123,12 +132,12 @@ pub fn conclude(
         ui::json(&json)?;
     }
     verdict(outcome)?;
-    let state = match (destroys, shared.skip_bootstrap) {
-        (true, _) => "is destroyed",
+    let state = match (ending, shared.skip_bootstrap) {
+        (Some(ending), _) => ending,
         _ if summary.changes.is_empty() => return Ok(()),
-        (false, true) => "has its machines; none was contacted",
+        (None, true) => "has its machines; none was contacted",
         _ if !summary.unhealthy.is_empty() => "is changed, but not all of its nodes are healthy",
-        (false, false) => "is ready",
+        (None, false) => "is ready",
     };
     let kind = if shared.simulate { "simulated cluster" } else { "cluster" };
     let seconds = began.elapsed().as_secs_f64();

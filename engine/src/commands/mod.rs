@@ -1,10 +1,12 @@
 //! One module for each command, or for a few that belong together.
 
 pub mod access;
+pub mod adopt;
 mod apply;
 pub mod backup;
 mod destination;
 pub mod doctor;
+pub mod import;
 pub mod init;
 mod look;
 mod plan;
@@ -47,6 +49,9 @@ pub async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Backup(args) => backup::backup(args).await,
         Command::Restore(args) => backup::restore(args).await,
         Command::Destroy(args) => run::destroy(args).await,
+        Command::Import(args) => import::run(args).await,
+        Command::Adopt(args) => adopt::run(args).await,
+        Command::Release(args) => run::release(args).await,
         Command::Recover(args) => state::recover(args).await,
         Command::State(command) => state::run(command).await,
         Command::Inventory(shared) => look::inventory(shared).await,

@@ -7,7 +7,7 @@ use poolwright_model::{Failure, Result};
 
 use super::apply::carry_out;
 use super::plan::ordered;
-use crate::cli::{Destroy, Evacuate, Force, Reboot, Replace, RunArgs, Shared};
+use crate::cli::{Destroy, Evacuate, Force, Reboot, Release, Replace, RunArgs, Shared};
 use crate::environment::{self, Access, Environment};
 use crate::{source, ui};
 
@@ -45,6 +45,10 @@ pub async fn renew(shared: Shared) -> Result<()> {
 
 pub async fn destroy(args: Destroy) -> Result<()> {
     on_stored_cluster(Goal::Destroy, args.source.as_deref(), &args.force(), &args.shared).await
+}
+
+pub async fn release(Release { dead_host, shared }: Release) -> Result<()> {
+    on_stored_cluster(Goal::Release, None, &Force { dead_host, ..Force::default() }, &shared).await
 }
 
 /// Any goal for a cluster that the state knows. `path` is what `--source` names.

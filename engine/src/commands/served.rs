@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::apply::{conclude, confirm, stop_on_signal};
+use super::apply::{DESTROYED, conclude, confirm, stop_on_signal};
 use super::plan::CHANGES;
 use super::{access, doctor, trust};
 use crate::cli::{self, Command, Force, Shared};
@@ -194,7 +194,7 @@ impl Served {
         let Run { phase, failures, .. } = ended?;
         let outcome = Outcome { failures, cancelled: phase == Phase::Cancelled };
         let shared = Shared { skip_bootstrap: plan.options.skip_bootstrap, ..self.shared.clone() };
-        conclude(&plan.summary, plan.destroys, outcome, began, &shared)
+        conclude(&plan.summary, plan.destroys.then_some(DESTROYED), outcome, began, &shared)
     }
 
     /// Waits until no server has work left on the run.

@@ -19,7 +19,7 @@ const CONFIGURE: Script = script!("configure", AWAIT, FILES, SERVICE, VERSION);
 pub(crate) const START_SECONDS: u32 = 720;
 /// `configure` writes it, unless the user names the interface.
 const INTERFACE_FILE: &str = "/etc/rancher/k3s/config.yaml.d/10-poolwright-interface.yaml";
-const BINARY: &str = "/usr/local/bin/k3s";
+pub(crate) const BINARY: &str = "/usr/local/bin/k3s";
 const RELEASES: &str = "https://github.com/k3s-io/k3s/releases/download";
 
 impl Node<'_> {

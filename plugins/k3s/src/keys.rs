@@ -60,8 +60,10 @@ pub(crate) const CRITICAL: &[&str] = &[
     "secrets-encryption-provider",
 ];
 
+pub(crate) const SECRET: [&str; 3] = ["etcd-s3-secret-key", "etcd-s3-session-token", "vpn-auth"];
+
 /// Why a key is not the user's to set, and what to do instead.
-fn reserved(key: &str) -> Option<&'static str> {
+pub(crate) fn reserved(key: &str) -> Option<&'static str> {
     Some(match key {
         "tls-san" => "use the setting `extra-sans`",
         "disable" => "use the setting `disable`",
@@ -70,7 +72,7 @@ fn reserved(key: &str) -> Option<&'static str> {
         "cluster-init" | "datastore-endpoint" => "use the setting `datastore`",
         "cluster-cidr" | "service-cidr" => "use `pod-ranges` and `service-ranges`",
         "node-label" | "node-taint" => "use the pool's `labels` and `taints`",
-        "etcd-s3-secret-key" | "etcd-s3-session-token" | "vpn-auth" => {
+        _ if SECRET.contains(&key) => {
             "plans would show it: write it from a secret to a file in /etc/rancher/k3s/config.yaml.d"
         }
         "agent-token"

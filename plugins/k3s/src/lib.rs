@@ -1,8 +1,10 @@
 //! The k3s flavour for Poolwright.
 
+mod adopted;
 mod backup;
 mod certificates;
 mod config;
+mod inspection;
 mod install;
 mod keys;
 mod membership;
@@ -11,6 +13,7 @@ mod release;
 mod settings;
 mod upgrade;
 
+use poolwright_sdk::flavour::adopted::{inspection, is_adopted};
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::linux::check::{debian_like, machines_of, pool_settings};
 use poolwright_sdk::linux::diagnose;
@@ -95,8 +98,10 @@ impl Flavour for K3s {
         units.extend(node.backup_units());
         units.extend(node.certificate_units());
         units.push(diagnose::service("k3s-service", node.service(), machine));
-        let mut recipe = recipe(units);
-        declare::warnings(&mut recipe, node.etcd_warning());
+        units.push(node.inspection_unit());
+        let warnings = inspection(machine).map(|answers| node.judge(&answers)).transpose()?;
+        let mut recipe = recipe(if is_adopted(machine) { node.as_adopted(units)? } else { units });
+        declare::warnings(&mut recipe, warnings.into_iter().flatten().chain(node.etcd_warning()));
         Ok(recipe)
     }
 }

@@ -115,6 +115,16 @@ impl Component<'_> {
         (!stamps.is_empty()).then(|| stamps.join(","))
     }
 
+    /// The files that its flags name, and that the pool does not write.
+    pub(crate) fn missing_files(&self, machine: &Machine) -> Vec<&str> {
+        let Extra { files } = serde_json::from_str(&machine.extra).unwrap_or_default();
+        let named = self.file_flags.iter().filter_map(|flag| self.flags.get(*flag));
+        named
+            .filter(|path| !path.is_empty() && !files.contains_key(*path))
+            .map(String::as_str)
+            .collect()
+    }
+
     /// The flags that name a file which is not in its pod.
     pub(crate) fn unseen_files(&self) -> Vec<Problem> {
         let unseen = |flag: &&str| {

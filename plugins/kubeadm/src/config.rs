@@ -97,7 +97,7 @@ impl Node<'_> {
         tree!({ "advertiseAddress": machine_address(self.machine), "bindPort": API_PORT })
     }
 
-    fn cluster_configuration(&self) -> Tree {
+    pub(crate) fn cluster_configuration(&self) -> Tree {
         let (settings, cluster) = (self.settings, self.cluster);
         let mut names = certificate_names(cluster, &settings.extra_sans);
         // Steps and kube-vip use the local API, so that they work when the endpoint does not.
@@ -105,7 +105,7 @@ impl Node<'_> {
         let [api_server, controller_manager, scheduler] = settings.components();
         let mut api_server = self.component(&api_server).unwrap_or_else(|| tree!({}));
         api_server.set(&["certSANs"], names);
-        tree!({
+        let mut configuration = tree!({
             "apiServer": api_server,
             "certificateValidityPeriod": settings.certificate_minutes().map(|n| format!("{n}m")),
             "clusterName": &cluster.name,
@@ -119,7 +119,9 @@ impl Node<'_> {
             },
             "proxy": (!settings.kube_proxy).then(|| tree!({ "disabled": true })),
             "scheduler": self.component(&scheduler),
-        })
+        });
+        configuration.merge(&settings.cluster_configuration);
+        configuration
     }
 
     /// None if nothing is set for it.

@@ -6,7 +6,7 @@ use poolwright_sdk::linux::script;
 use poolwright_sdk::linux::script::{APT, FETCH, FILES, INSTALL_SECONDS, Script};
 
 use crate::scripts::{KUBELET, PROGRESS, VERSION};
-use crate::settings::{Cni, Install};
+use crate::settings::{Cni, Flags, Install};
 use crate::{Node, containerd};
 
 const REPOSITORY: &str = include_str!("sh/repository.sh");
@@ -59,15 +59,22 @@ impl Node<'_> {
         Ok(unit
             .step(upgrade.attempts(2).deadline(UPGRADE_SECONDS))
             .steps(self.fetch(&["kubelet", "kubectl"])?)
-            .step(self.configure()))
+            .step(if adopted::is_adopted(self.machine) {
+                self.restart_kubelet()
+            } else {
+                self.configure()
+            }))
     }
 
     /// The new kubeadm, and all that it needs to pull and run the new images.
     fn begin_upgrade(&self, name: &str, moment: Moment) -> Answer<Unit> {
-        Ok(unit::once(name, moment)
-            .step(self.set_sources())
-            .steps(self.fetch(&["kubeadm"])?)
-            .steps(self.set_up_containerd()?))
+        let unit =
+            unit::once(name, moment).step(self.set_sources()).steps(self.fetch(&["kubeadm"])?);
+        Ok(if adopted::is_adopted(self.machine) {
+            unit
+        } else {
+            unit.steps(self.set_up_containerd()?)
+        })
     }
 
     fn set_sources(&self) -> Step {
@@ -112,11 +119,19 @@ impl Node<'_> {
         PACKAGES.run(title, arguments).deadline(INSTALL_SECONDS)
     }
 
+    pub(crate) fn kubelet_flags(&self) -> Flags {
+        self.settings
+            .kubelet_args
+            .clone()
+            .into_iter()
+            .chain(self.pool.kubelet_args.clone())
+            .collect()
+    }
+
     fn configure(&self) -> Step {
-        let mut flags = self.settings.kubelet_args.clone();
-        flags.extend(self.pool.kubelet_args.clone());
-        let flags: Vec<String> =
-            flags.iter().map(|(name, value)| format!("--{name}={value}")).collect();
+        let flags = Vec::from_iter(
+            self.kubelet_flags().iter().map(|(name, value)| format!("--{name}={value}")),
+        );
         let arguments = argv![
             &self.cluster.version,
             flags.join(" "),

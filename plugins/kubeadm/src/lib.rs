@@ -1,11 +1,13 @@
 //! The kubeadm flavour for Poolwright.
 
+mod adopted;
 mod backup;
 mod certificates;
 mod components;
 mod config;
 mod containerd;
 mod flannel;
+mod inspection;
 mod install;
 mod membership;
 mod preflight;
@@ -14,6 +16,7 @@ mod registries;
 mod scripts;
 mod settings;
 
+use poolwright_sdk::flavour::adopted::{inspection, is_adopted};
 use poolwright_sdk::flavour::*;
 use poolwright_sdk::linux::check::{debian_like, pool_settings};
 use poolwright_sdk::linux::network::{NODES, check_family};
@@ -88,7 +91,9 @@ impl Flavour for Kubeadm {
         }
         // Last, since it needs kube-vip and a certificate with the endpoint's name.
         units.push(node.endpoint());
-        Ok(recipe(units))
+        units.extend(node.inspection_units());
+        inspection(machine).iter().try_for_each(|answers| node.judge(answers))?;
+        Ok(recipe(if is_adopted(machine) { node.as_adopted(units) } else { units }))
     }
 }
 

@@ -6,7 +6,7 @@ use poolwright_sdk::linux::withdraw::FIREWALL;
 use poolwright_sdk::linux::{diagnose, script, vip};
 
 use crate::Node;
-use crate::scripts::{COMPONENTS, CONFIGURATION, LOCAL_API, MANIFESTS, SCRATCH};
+use crate::scripts::{COMPONENTS, CONFIGURATION, LOCAL_API, MANIFESTS, SCRATCH, UPLOAD};
 
 const RECONFIGURE: Script = script!(
     "reconfigure",
@@ -17,7 +17,8 @@ const RECONFIGURE: Script = script!(
     LOCAL_API,
     COMPONENTS,
     CONFIGURATION,
-    MANIFESTS
+    MANIFESTS,
+    UPLOAD
 );
 const ENDPOINT: Script = script!("endpoint", AWAIT, FILES, SCRATCH, LOCAL_API);
 const CHECK_COMPONENT: Script = script!("check-component", COMPONENTS);

@@ -9,4 +9,5 @@ pub(crate) const MANIFESTS: &str = include_str!("sh/manifests.sh");
 pub(crate) const PROGRESS: &str = include_str!("sh/progress.sh");
 pub(crate) const RESET_NODE: &str = include_str!("sh/reset-node.sh");
 pub(crate) const SCRATCH: &str = include_str!("sh/scratch.sh");
+pub(crate) const UPLOAD: &str = include_str!("sh/upload.sh");
 pub(crate) const VERSION: &str = include_str!("sh/version.sh");

@@ -22,6 +22,18 @@ const OLDEST_MINOR: u32 = 31;
 /// In bytes. The key travels as one argument of a command.
 const LONGEST_KEY: usize = 96 * 1024;
 
+/// The fields of `ClusterConfiguration` that the flavour's steps depend on.
+const RESERVED_FIELDS: [&str; 8] = [
+    "apiServer",
+    "apiVersion",
+    "certificatesDir",
+    "controlPlaneEndpoint",
+    "controllerManager",
+    "kind",
+    "kubernetesVersion",
+    "scheduler",
+];
+
 /// Flags by name, without the leading dashes.
 pub(crate) type Flags = BTreeMap<String, String>;
 
@@ -58,6 +70,8 @@ pub struct Kubeadm {
     pub(crate) api_server_volumes: Vec<Volume>,
     pub(crate) controller_manager_volumes: Vec<Volume>,
     pub(crate) scheduler_volumes: Vec<Volume>,
+    /// Further fields of kubeadm's `ClusterConfiguration`, such as an adopted cluster's `clusterName`.
+    pub(crate) cluster_configuration: Map<String, Value>,
     /// How long the control planes' certificates last, such as `90d`, `12h` or `30m`.
     pub(crate) certificate_lifetime: Option<String>,
     /// A pool's own `kubelet-args` are laid over these.
@@ -94,6 +108,7 @@ impl Default for Kubeadm {
             api_server_volumes: Vec::new(),
             controller_manager_volumes: Vec::new(),
             scheduler_volumes: Vec::new(),
+            cluster_configuration: Map::new(),
             certificate_lifetime: None,
             kubelet_args: Flags::new(),
             kubelet_config: Map::new(),
@@ -176,6 +191,7 @@ impl Kubeadm {
             ("kube-proxy", json!(self.kube_proxy)),
             ("schedule-on-control-planes", json!(self.schedule_on_control_planes)),
             ("image-repository", json!(self.image_repository)),
+            ("cluster-configuration", json!(self.cluster_configuration)),
         ];
         values.into_iter().map(|(name, value)| (name.to_owned(), value.to_string()))
     }
@@ -217,6 +233,15 @@ impl Kubeadm {
             component.check_volumes(&mut problems);
         }
         self.check_certificate_lifetime(&mut problems);
+        for key in
+            RESERVED_FIELDS.iter().filter(|key| self.cluster_configuration.contains_key(**key))
+        {
+            let (path, message) = (
+                setting(&format!("cluster-configuration/{key}")),
+                format!("`{key}` cannot be set here"),
+            );
+            problems.add(path, message, "use the flavour's own setting for it");
+        }
         check_kubelet(&setting("kubelet-args"), &self.kubelet_args, &mut problems);
         for pool in cluster.pools.iter().filter(|pool| NODES.contains(&pool.role.as_str())) {
             if let Some(Pool { kubelet_args, .. }) = problems.pool_settings(pool) {

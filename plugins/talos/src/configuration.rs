@@ -57,13 +57,13 @@ const GIVING_WAY: [&str; 4] = [
 const RESOLVER: &str = "ResolverConfig";
 
 pub struct Configuration {
-    documents: Documents,
+    pub documents: Documents,
     secrets: Secrets,
 }
 
 /// The first is the one without a `kind`.
 #[derive(Clone)]
-struct Documents(Vec<Tree>);
+pub struct Documents(pub Vec<Tree>);
 
 impl Documents {
     /// The position of the document that a dotted path leads into, and the keys within it.
@@ -76,7 +76,7 @@ impl Documents {
         Some((self.0.iter().position(|document| document.get(&["kind"]) == Some(&kind))?, keys))
     }
 
-    fn get(&self, path: &str) -> Option<&Tree> {
+    pub fn get(&self, path: &str) -> Option<&Tree> {
         let (position, keys) = self.find(path)?;
         self.0[position].get(&keys).filter(|found| **found != Tree::Null)
     }
@@ -94,7 +94,7 @@ impl Documents {
         Some(value)
     }
 
-    fn list(&self, path: &str) -> Vec<Tree> {
+    pub fn list(&self, path: &str) -> Vec<Tree> {
         if let Some(Tree::List(items)) = self.get(path) { items.clone() } else { Vec::new() }
     }
 

@@ -29,6 +29,14 @@ pub struct Birth {
     /// By pool, the `schematic` or `installer` of a cluster that is older than the `installer`
     /// unit. Its machines are taken to run that.
     pub installers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+}
+
+/// Whether others founded it.
+pub fn is_adopted(cluster: &Cluster) -> bool {
+    let facts: ClusterFacts = serde_json::from_str(&cluster.extra).unwrap_or_default();
+    facts.remembered.map_or(facts.adopts && facts.last_run.is_none(), |birth| birth.adopted)
 }
 
 #[derive(Default, Deserialize)]
@@ -38,6 +46,7 @@ struct ClusterFacts {
     numerals: BTreeMap<String, String>,
     remembered: Option<Birth>,
     last_run: Option<LastRun>,
+    adopts: bool,
 }
 
 #[derive(Deserialize)]
@@ -82,12 +91,13 @@ impl MachineFacts {
 
 impl<'a> Context<'a> {
     pub fn new(settings: &'a Talos, cluster: &'a Cluster) -> Answer<Self> {
-        let ClusterFacts { pools, numerals, remembered, last_run } =
+        let ClusterFacts { pools, numerals, remembered, last_run, adopts } =
             serde_json::from_str(&cluster.extra).unwrap_or_default();
         let birth = remembered.or(last_run.map(Birth::from)).unwrap_or_else(|| Birth {
             talos: cluster.version.clone(),
             kubernetes: settings.kubernetes.clone(),
             installers: BTreeMap::new(),
+            adopted: adopts,
         });
         let read = || Release::read(&cluster.version, &settings.kubernetes);
         let release = match &settings.defaults_version {
@@ -115,6 +125,7 @@ impl From<LastRun> for Birth {
             talos: version,
             kubernetes: settings["kubernetes"].as_str().unwrap_or_default().to_owned(),
             installers: pools.iter().map(|(name, own)| (name.clone(), installer(own))).collect(),
+            adopted: false,
         }
     }
 }

@@ -8,7 +8,8 @@ use crate::release::version_in;
 use crate::settings::{Encryption, Platform, PoolSettings, is_schematic};
 
 /// Image Factory's ID for Talos with nothing added.
-const PLAIN_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+pub const PLAIN_SCHEMATIC: &str =
+    "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 /// The schematic in an address of Image Factory's.
 fn schematic_in(image: &str) -> Option<&str> {

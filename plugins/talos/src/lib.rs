@@ -1,8 +1,10 @@
 //! The Talos flavour for Poolwright.
 
+mod adopted;
 mod configuration;
 mod facts;
 mod generate;
+mod inspection;
 mod install;
 mod merge;
 mod network;
@@ -19,6 +21,7 @@ mod units;
 
 use std::collections::BTreeMap;
 
+use poolwright_sdk::flavour::adopted::{inspection, is_adopted};
 use poolwright_sdk::flavour::*;
 use serde_json::json;
 
@@ -114,13 +117,26 @@ impl Flavour for Talos {
         let follows_installer = has_run(units::INSTALLER)
             || !has_run(units::CONFIGURATION)
             || !context.has_first_installer(&machine.pool, &pool);
-        let units = units::for_machine(
+        let mut units = units::for_machine(
             machine,
             &configuration,
             &context.release,
             &installer,
             follows_installer,
         );
+        units.push(inspection::unit(cluster, machine));
+        if let Some(found) = inspection(machine).and_then(|mut it| it.remove(inspection::UNIT)) {
+            inspection::judge(&context, machine, &found, &configuration.documents)?;
+        }
+        if is_adopted(machine) {
+            return Ok(recipe(adopted::units(
+                units,
+                machine,
+                &configuration,
+                &context.release,
+                &installer,
+            )));
+        }
         let mut recipe =
             Recipe { boot_data: boot_data(cluster, machine, &configuration)?, ..recipe(units) };
         if let Some(problem) =

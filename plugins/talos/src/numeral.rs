@@ -10,6 +10,10 @@ pub fn numeral(written: &str) -> Tree {
     format!("{MARK}{written}").into()
 }
 
+pub fn is_numeral(text: &str) -> bool {
+    text.starts_with(MARK)
+}
+
 pub fn unmarked(text: &str) -> &str {
     text.trim_start_matches(MARK)
 }

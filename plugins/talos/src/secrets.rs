@@ -78,11 +78,16 @@ pub const BOOTSTRAP_TOKEN: Word = Word {
 pub const TRUSTD_TOKEN: Word =
     Word { name: "trustd-token", pointer: "/trustdinfo/token", encoding: None, roles: NODES };
 
+const WORDS: [Word; 5] = [CLUSTER_ID, CLUSTER_SECRET, SECRETBOX_KEY, BOOTSTRAP_TOKEN, TRUSTD_TOKEN];
+const AUTHORITIES: [Ca; 4] = [TALOS_CA, KUBERNETES_CA, ETCD_CA, AGGREGATOR_CA];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrets {
     Generated,
     /// Already in Talos's formats, and passed on as they are.
     Supplied,
+    /// The same, but read from the cluster when it was adopted.
+    Learnt,
 }
 
 impl fmt::Display for Secrets {
@@ -90,6 +95,7 @@ impl fmt::Display for Secrets {
         f.write_str(match self {
             Self::Generated => "generated",
             Self::Supplied => "supplied",
+            Self::Learnt => "learnt",
         })
     }
 }
@@ -97,31 +103,53 @@ impl fmt::Display for Secrets {
 impl Secrets {
     pub fn of(cluster: &Cluster) -> Self {
         let supplied = cluster.supplied_secrets.iter().any(|name| name == BUNDLE);
-        if supplied { Self::Supplied } else { Self::Generated }
+        match (supplied, crate::facts::is_adopted(cluster)) {
+            (true, _) => Self::Supplied,
+            (false, true) => Self::Learnt,
+            (false, false) => Self::Generated,
+        }
     }
 
     pub fn declare(self) -> Vec<Secret> {
-        let words = [CLUSTER_ID, CLUSTER_SECRET, SECRETBOX_KEY, BOOTSTRAP_TOKEN, TRUSTD_TOKEN];
-        let authorities = [TALOS_CA, KUBERNETES_CA, ETCD_CA, AGGREGATOR_CA];
         let service_account = match self {
-            Self::Generated => {
+            Self::Generated | Self::Learnt => {
                 declare::secret(SERVICE_ACCOUNT, SecretSource::PrivateKey(KeyAlgorithm::Rsa4096))
             }
             Self::Supplied => pem_from_bundle(SERVICE_ACCOUNT, "k8sserviceaccount/key"),
         };
         let admin = declare::subject(None, Some("os:admin"));
         let admin = declare::client_certificate(ADMIN, TALOS_CA.name, KeyAlgorithm::Ed25519, admin);
-        (words.iter().map(|word| self.declare_word(word).for_roles(word.roles)))
-            .chain(authorities.iter().flat_map(|ca| self.declare_authority(ca)))
+        (WORDS.iter().map(|word| self.declare_word(word).for_roles(word.roles)))
+            .chain(AUTHORITIES.iter().flat_map(|ca| self.declare_authority(ca)))
             .chain([service_account.for_roles(CONTROL_PLANES), admin.lifetime(Lifetime::Attempt)])
             .collect()
+    }
+
+    /// Where each is in a control plane's configuration.
+    pub fn to_read(self) -> Vec<TalosSecret> {
+        let pem = |secret: String, at: String| TalosSecret {
+            secret,
+            pointer: format!("/certs/{at}"),
+            base64: true,
+        };
+        let words = WORDS.iter().map(|word| TalosSecret {
+            secret: word.name.to_owned(),
+            pointer: word.pointer.to_owned(),
+            base64: self == Self::Generated && word.encoding.is_some(),
+        });
+        let halves = |ca: &Ca| {
+            ["crt", "key"]
+                .map(|half| pem(format!("{}.{half}", ca.name), format!("{}/{half}", ca.field)))
+        };
+        let service_account = pem(SERVICE_ACCOUNT.to_owned(), "k8sserviceaccount/key".to_owned());
+        words.chain(AUTHORITIES.iter().flat_map(halves)).chain([service_account]).collect()
     }
 
     fn declare_word(self, word: &Word) -> Secret {
         match (self, &word.encoding) {
             (Self::Supplied, _) => from_bundle(word.name, word.pointer.to_owned(), false),
             (Self::Generated, Some(_)) => declare::random_bytes(word.name, 32),
-            (Self::Generated, None) => declare::token(word.name, &[6, 16]),
+            (Self::Generated | Self::Learnt, _) => declare::token(word.name, &[6, 16]),
         }
     }
 
@@ -133,7 +161,7 @@ impl Secrets {
             Self::Supplied => {
                 vec![half("crt").for_roles(NODES), half("key").for_roles(CONTROL_PLANES)]
             }
-            Self::Generated => {
+            Self::Generated | Self::Learnt => {
                 let subject = declare::subject(None, ca.organisation);
                 vec![declare::authority(ca.name, ca.algorithm, subject).for_roles(CONTROL_PLANES)]
             }
@@ -172,7 +200,7 @@ impl Secrets {
     fn key(self, key: Reference, label: &str) -> Reference {
         match self {
             Self::Generated => key.with(Transform::PemLabel(label.to_owned())),
-            Self::Supplied => key,
+            Self::Supplied | Self::Learnt => key,
         }
     }
 }

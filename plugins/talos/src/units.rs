@@ -27,12 +27,7 @@ pub fn for_machine(
     let healthy = || services.iter().map(|service| health(service));
     let content = configuration.text();
     let apply = |allow_maintenance| configure(content.clone(), allow_maintenance);
-    let upgrade = || {
-        let target =
-            TalosUpgrade { image: installer.to_owned(), version: release.talos.to_owned() };
-        let title = format!("Bring Talos to {}", release.talos);
-        step::talos(title, TalosCall::Upgrade(target)).deadline(UPGRADE_SECONDS)
-    };
+    let upgrade = || upgrade(release, installer);
     let start = |name, moment, bootstrap: Option<Step>| {
         unit::once(name, moment).step(apply(true)).step(api()).steps(bootstrap).steps(healthy())
     };
@@ -62,6 +57,12 @@ pub fn for_machine(
     }
     units.extend(checks(control_plane));
     units
+}
+
+pub fn upgrade(release: &Release, installer: &str) -> Step {
+    let target = TalosUpgrade { image: installer.to_owned(), version: release.talos.to_owned() };
+    let title = format!("Bring Talos to {}", release.talos);
+    step::talos(title, TalosCall::Upgrade(target)).deadline(UPGRADE_SECONDS)
 }
 
 fn configure(content: Text, allow_maintenance: bool) -> Step {
@@ -161,7 +162,7 @@ pub fn manifests(release: &Release) -> Unit {
 
 /// The host waits for a machine that is not ready. No step here asks for retries, which would
 /// only repeat what has failed for good, such as a rejected configuration.
-fn wait(title: impl Into<String>, call: TalosCall) -> Step {
+pub fn wait(title: impl Into<String>, call: TalosCall) -> Step {
     step::talos(title, call).deadline(BOOT_SECONDS)
 }
 
@@ -169,6 +170,6 @@ fn api() -> Step {
     wait("Wait for the Talos API", TalosCall::Version)
 }
 
-fn health(service: &str) -> Step {
+pub fn health(service: &str) -> Step {
     wait(format!("Wait for {service}"), TalosCall::ServiceHealth(service.to_owned()))
 }

@@ -11,6 +11,7 @@
 //! assert_eq!(recipe([join]).units[0].steps.len(), 3);
 //! ```
 
+pub mod adopted;
 pub mod declare;
 mod limits;
 pub mod step;

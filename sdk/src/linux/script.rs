@@ -13,6 +13,9 @@ pub const APT: &str = include_str!("../sh/apt.sh");
 /// `parse_members`.
 pub const MEMBERS: &str = include_str!("../sh/members.sh");
 
+/// `field`, `truth` and `vip_of`, for what an `inspect` unit prints.
+pub const YAML: &str = include_str!("../sh/yaml.sh");
+
 const PRELUDE: &str = include_str!("../sh/prelude.sh");
 const HEADER: &str = "# shellcheck shell=bash\n";
 

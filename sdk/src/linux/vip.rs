@@ -90,3 +90,20 @@ impl KubeVip<'_> {
 pub fn address(cluster: &Cluster) -> Option<&str> {
     (cluster.endpoint.kind == EndpointKind::Vip).then_some(&cluster.endpoint.host)
 }
+
+/// Why the endpoint is of the wrong kind for an adopted control plane. `held` is the address that a
+/// static pod of kube-vip on it serves, or empty.
+pub fn misdescribed(cluster: &Cluster, held: &str) -> Option<Problem> {
+    let host = &cluster.endpoint.host;
+    let (message, key) = match (address(cluster), held == host) {
+        (Some(_), false) => (
+            format!("no static pod `kube-vip.yaml` of the control planes serves {host}"),
+            "address",
+        ),
+        (None, true) => {
+            (format!("kube-vip serves {host}, and new control planes would not"), "vip")
+        }
+        _ => return None,
+    };
+    Some(Problem::new("/endpoint", message).help(format!("write `endpoint: {{ {key}: {host} }}`")))
+}

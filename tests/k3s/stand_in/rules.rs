@@ -47,6 +47,8 @@ pub struct Start {
     was_reset: bool,
     /// It is to sign the API's certificate anew.
     regenerate: bool,
+    /// It was installed by hand, with the servers' token in its short form and no other.
+    by_hand: bool,
 }
 
 /// What `k3s server --cluster-reset` reports.
@@ -140,7 +142,7 @@ impl World {
         }
         self.check_tokens(start, &config, dials)?;
         // Servers that join have a token that pins the CA.
-        let founds = is_server && !start.token.starts_with("K10");
+        let founds = is_server && !start.token.starts_with("K10") && !dials;
         if founds && !start.has_keys && !start.revision.is_empty() {
             self.load(&start.revision, name)?;
         }
@@ -195,6 +197,14 @@ impl World {
 
     fn check_tokens(&mut self, start: &Start, config: &Config, dials: bool) -> Result<(), String> {
         let (token, agent_token) = (start.token.trim(), start.agent_token.trim());
+        if start.by_hand {
+            let (token, config) = (token.to_owned(), config.0.clone());
+            let founder = Founder { agent_token: token.clone(), token: token.clone(), config };
+            return require(
+                self.founder.get_or_insert(founder).token == token,
+                "not the cluster's token",
+            );
+        }
         let Some(founder) = &self.founder else {
             require(start.role == "server" && !config.has("server"), "no server to join")?;
             require(!token.starts_with("K10"), "the first server cannot know its CA's hash")?;
@@ -215,7 +225,15 @@ impl World {
         // The first server may not have written to the database yet.
         let shares_data = config.has("datastore-endpoint") && token != founder.token;
         require(dials || has_data || shares_data, "this would start a second cluster")?;
-        let same = |key: &&str| config.0.get(*key) == founder.config.get(*key);
+        let value = |config: &Map<String, Value>, key: &str| {
+            config.get(key).cloned().or(match key {
+                "cluster-cidr" => Some(json!("10.42.0.0/16")),
+                "service-cidr" => Some(json!("10.43.0.0/16")),
+                "cluster-domain" => Some(json!("cluster.local")),
+                _ => None,
+            })
+        };
+        let same = |key: &&str| value(&config.0, key) == value(&founder.config, key);
         require(SAME_ON_ALL_SERVERS.iter().all(same), "critical configuration value mismatch")
     }
 

@@ -17,7 +17,7 @@ pub fn file(world: &mut World, at: Ipv4Addr, ReadRequest { path }: ReadRequest) 
     let mut running = runtime.containers.iter().filter(|(name, _)| runtime.runs(name));
     let process = running.find(|(_, it)| path == format!("/proc/{}/stat", it.pid));
     let text = match (path.as_str(), process) {
-        ("/proc/sys/kernel/random/boot_id", _) => format!("boot {}\n", machine.boot),
+        ("/proc/sys/kernel/random/boot_id", _) => format!("{}\n", machine.boot),
         ("/proc/stat", _) => format!("cpu  1 2 3\nctxt 4\nbtime {}\nprocesses 5\n", runtime.booted),
         ("/proc/uptime", _) => format!("{}.25 7.50\n", runtime.uptime()),
         ("/var/lib/etcd/member/snap/db", _) if matches!(machine.etcd, Etcd::Member(_)) => {
@@ -156,6 +156,12 @@ pub fn resources(
         ("runtime", "ExtensionStatuses.runtime.talos.dev") => {
             let status = |id| json!({ "metadata": { "name": "schematic", "version": id } });
             Vec::from_iter(machine.schematic.iter().map(status))
+        }
+        ("network", "LinkStatuses.net.talos.dev") => {
+            vec![
+                json!({ "type": "loopback" }),
+                json!({ "hardwareAddr": machine.mac.to_lowercase() }),
+            ]
         }
         ("controlplane", "Manifests.kubernetes.talos.dev") => {
             let proxy =

@@ -4,6 +4,7 @@ mod abandoned;
 mod addons;
 mod backup;
 mod drive;
+mod handover;
 mod health;
 mod ledger;
 mod look;
@@ -22,17 +23,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use poolwright_model::adoption::{Handover, UsersLogin};
 use poolwright_model::event::Watcher;
 use poolwright_model::fleet::Fleet;
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::provider::{Artefacts, Provider};
 use poolwright_model::snapshot::Snapshots;
-use poolwright_model::state::{Journal, State};
+use poolwright_model::state::{Journal, SecretKey, State};
 use poolwright_model::{Failure, Secret};
 use tokio_util::sync::CancellationToken;
 
 pub use addons::{Addons, Hidden, Prepared};
-pub use look::{Complaint, Disk, Look, Probes, Shortfall};
+pub use look::{Complaint, Disk, Identity, Look, Probes, Shortfall};
 pub use vault::{SecretStore, render_output};
 
 use crate::addons::Ownership;
@@ -47,6 +49,8 @@ use crate::vault::Vault;
 pub struct Context<'a> {
     pub provider: &'a dyn Provider,
     pub fleet: &'a dyn Fleet,
+    /// In place of the engine's own key, during an adoption.
+    pub login: Option<&'a UsersLogin>,
     pub artefacts: &'a dyn Artefacts,
     /// The contents of the plan's add-ons. They hold secrets, so the plan has only their hashes.
     pub addons: &'a Addons,
@@ -65,11 +69,12 @@ pub struct Outcome {
     pub cancelled: bool,
 }
 
-/// Runs `plan`, which was made from `state`. `supplied` holds the user's secrets that have changed.
+/// Runs `plan`, which was made from `state`. `secrets` holds those of the user's that have changed,
+/// and those that an inspection has learnt.
 pub async fn execute(
     plan: &Plan,
     state: Option<&State>,
-    supplied: Vec<(String, Secret)>,
+    secrets: Vec<(SecretKey, Secret)>,
     context: Context<'_>,
 ) -> poolwright_model::Result<Outcome> {
     let stops = plan.actions.iter().filter(|action| action.operation == Operation::Stop);
@@ -86,7 +91,7 @@ pub async fn execute(
         machine_ids: Mutex::default(),
         began: Instant::now(),
     };
-    run.open(state, supplied).await?;
+    run.open(state, secrets).await?;
     Ok(drive::drive(&run).await)
 }
 
@@ -112,7 +117,7 @@ impl Execution<'_> {
     async fn open(
         &self,
         state: Option<&State>,
-        supplied: Vec<(String, Secret)>,
+        secrets: Vec<(SecretKey, Secret)>,
     ) -> poolwright_model::Result<()> {
         let record = &self.plan.record;
         if state.is_none_or(|state| state.cluster != *record) {
@@ -121,10 +126,10 @@ impl Execution<'_> {
         for corrected in &self.plan.corrected {
             self.ledger.put_machine(corrected.clone()).await?;
         }
-        if record.destroying {
+        if record.destroying || record.handover == Some(Handover::Releasing) {
             return Ok(());
         }
-        let made = self.vault.stock(record, supplied, self.context.fleet).await?;
+        let made = self.vault.stock(record, secrets, self.context.fleet).await?;
         if !made.is_empty() {
             self.ledger.edit_cluster(|record| record.secrets.extend(made)).await?;
         }

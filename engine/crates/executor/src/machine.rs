@@ -123,6 +123,16 @@ impl Task<'_> {
         provide!(self.mark_used(&record.machine, None))
     }
 
+    pub async fn mark(&self) -> Result<()> {
+        let record = self.record()?;
+        provide!(self.mark(&record.machine, None))
+    }
+
+    pub async fn unmark(&self) -> Result<()> {
+        let record = self.record()?;
+        provide!(self.unmark(&record.machine, None))
+    }
+
     pub async fn start(&self) -> Result<()> {
         let record = self.record()?;
         provide!(self.start(&record.machine, None))?;
@@ -281,8 +291,8 @@ impl Task<'_> {
     }
 
     pub async fn ssh_login(&self, record: &MachineRecord) -> Result<SshLogin> {
-        let private_key = self.run.vault.required(&SecretKey::ssh_key()).await?;
-        Ok(record.ssh_login(&self.run.plan.record.spec.ssh, private_key))
+        let key = self.run.vault.ssh_key(self.run.context.login).await?;
+        Ok(record.ssh_login(&self.run.plan.record.spec.ssh, key))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stores the progress that later actions, and later runs, count on.
 
 use poolwright_model::Result;
+use poolwright_model::adoption::listed;
 use poolwright_model::blueprint::versions;
 use poolwright_model::plan::Milestone;
 use poolwright_model::state::{ClusterRecord, Founding, Phase, Refounding, Transition};
@@ -59,6 +60,13 @@ impl Task<'_> {
                     .await
             }
             Milestone::Refounded => ledger.edit_cluster(|c| c.refounding = refounding(true)).await,
+            Milestone::Adopted => {
+                let end = |cluster: &mut ClusterRecord| {
+                    cluster.adopted.extend(listed(&cluster.spec).map(|it| it.id.to_owned()));
+                    cluster.handover = None;
+                };
+                ledger.edit_cluster(end).await
+            }
             Milestone::RefoundingOver => ledger.edit_cluster(|c| c.refounding = None).await,
         }
     }

@@ -302,6 +302,10 @@ impl<'a> UnitAttempt<'a> {
             TalosCall::WipeData => fleet::TalosCall::WipeData,
             TalosCall::ApplyManifests(_) => fleet::TalosCall::Manifests,
             TalosCall::Reset => fleet::TalosCall::Reset,
+            TalosCall::EditConfiguration(edit) => fleet::TalosCall::EditConfiguration(edit.clone()),
+            TalosCall::ReadConfiguration | TalosCall::ReadSecret(_) => {
+                return Err(Failure::plugin("only an `inspect` unit may read the configuration"));
+            }
             TalosCall::Upgrade(to) => {
                 fleet::TalosCall::Upgrade { image: to.image.clone(), version: to.version.clone() }
             }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use poolwright_model::adoption::UsersLogin;
 use poolwright_model::blueprint::declaration;
 use poolwright_model::failure::Doing;
-use poolwright_model::fleet::Fleet;
+use poolwright_model::fleet::{Fleet, SshKey};
 use poolwright_model::state::{ClusterRecord, Journal, SecretKey, State};
 use poolwright_model::wit::bootstrap::{self, Access, Blueprint, Lifetime, SecretSource};
 use poolwright_model::wit::steps::{Part, Source, Text};
@@ -67,18 +68,15 @@ impl<'a> Vault<'a> {
         self.redactor.redact(text)
     }
 
-    /// Stores the user's changed secrets and makes the cluster's missing ones. Returns the names
+    /// Stores the `given` secrets and makes the cluster's missing ones. Returns the names
     /// that the cluster's record has yet to list.
     pub async fn stock(
         &self,
         record: &ClusterRecord,
-        supplied: Vec<(String, Secret)>,
+        given: Vec<(SecretKey, Secret)>,
         fleet: &dyn Fleet,
     ) -> Result<Vec<String>> {
-        self.store(
-            supplied.into_iter().map(|(n, value)| (SecretKey::supplied(&n), value)).collect(),
-        )
-        .await?;
+        self.store(given).await?;
         // Whatever is read is hidden from then on, so everything is read first.
         for name in record.spec.secrets.keys() {
             self.stored(&SecretKey::supplied(name)).await?;
@@ -124,6 +122,14 @@ impl<'a> Vault<'a> {
             Failure::state(format!("the secret `{}` is not in the state", key.name))
                 .help("it is never made anew; restore a backup with `engine state import`")
         })
+    }
+
+    /// The user's, or else the engine's own.
+    pub async fn ssh_key(&self, login: Option<&UsersLogin>) -> Result<SshKey> {
+        match login {
+            Some(login) => Ok(login.ssh.clone()),
+            None => self.required(&SecretKey::ssh_key()).await.map(SshKey::Private),
+        }
     }
 
     fn keep(&self, key: SecretKey, value: Secret) -> Arc<Secret> {

@@ -45,6 +45,7 @@ pub fn captured(action: &Action) -> Option<&str> {
         Action::Run(command) => command.capture.as_deref(),
         Action::CaptureFile(capture) => Some(&capture.secret),
         Action::Talos(TalosCall::Kubeconfig(name) | TalosCall::EtcdSnapshot(name)) => Some(name),
+        Action::Talos(TalosCall::ReadSecret(read)) => Some(&read.secret),
         _ => None,
     }
 }

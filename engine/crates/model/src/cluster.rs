@@ -119,6 +119,9 @@ pub struct Pool {
     pub size: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub naming: Option<Naming>,
+    /// The provider's IDs of machines that others made. The Nth is machine N.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adopt: Vec<String>,
     /// Ordinals that are never used, which is how a named machine is removed.
     pub retired: BTreeSet<u32>,
     pub region: Option<String>,

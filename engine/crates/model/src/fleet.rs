@@ -18,7 +18,7 @@ use crate::provider::Report;
 use crate::snapshot::{SnapshotSink, SnapshotSource};
 use crate::state::{MachineRecord, NodeMetadata};
 use crate::wit::bootstrap::Datastore;
-use crate::wit::steps::Moment;
+use crate::wit::steps::{Moment, TalosEdit};
 use crate::{Failure, Result, Secret};
 
 /// Connections to machines. Each call tries once: a machine that cannot be reached gives a
@@ -73,9 +73,9 @@ impl MachineRecord {
         Ok(Target { machine: name.clone(), instance: *instance, address })
     }
 
-    pub fn ssh_login(&self, ssh: &Ssh, private_key: Arc<Secret>) -> SshLogin {
+    pub fn ssh_login(&self, ssh: &Ssh, key: SshKey) -> SshLogin {
         let host_key = self.host_key.clone();
-        SshLogin { user: ssh.user.clone(), port: ssh.port, private_key, host_key }
+        SshLogin { user: ssh.user.clone(), port: ssh.port, key, host_key }
     }
 }
 
@@ -97,9 +97,16 @@ impl Target {
 pub struct SshLogin {
     pub user: String,
     pub port: u16,
-    pub private_key: Arc<Secret>,
+    pub key: SshKey,
     /// In OpenSSH's one-line format.
     pub host_key: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum SshKey {
+    Private(Arc<Secret>),
+    /// Whichever of the SSH agent's the machine accepts.
+    Agent,
 }
 
 /// In PEM. The key may have Talos's own label.
@@ -137,6 +144,8 @@ pub enum ShellCall {
         add: Vec<String>,
         remove: Vec<String>,
     },
+    /// Removes the key that it is called with from the login's `authorized_keys`.
+    RevokeOwnKey,
     WriteFile {
         path: String,
         mode: u32,
@@ -241,6 +250,13 @@ pub enum TalosCall {
     EtcdRecover(Arc<dyn SnapshotSource>),
     /// Prints the manifests that Talos has made, as YAML documents.
     Manifests,
+    EditConfiguration(TalosEdit),
+    /// Prints the configuration in force, with its secrets.
+    Configuration,
+    /// Prints a control plane's secrets, in the form of `talosctl gen secrets`.
+    SecretsBundle,
+    /// Prints the boot ID, and then the MAC of each link.
+    Identity,
     /// Prints the machine's time, in seconds since 1970.
     Clock,
     /// Prints a line `SIZE AVAILABLE MOUNT-POINT`, in bytes, for each writable disk.

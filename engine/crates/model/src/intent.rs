@@ -45,6 +45,10 @@ pub enum Goal {
         /// When it was taken, which tells it from the cluster's other backups.
         taken: String,
     },
+    /// Take over a cluster that runs.
+    Adopt,
+    /// Take the marks and the key off the machines, and forget the cluster.
+    Release,
     /// Delete the cluster and all that was made for it.
     Destroy,
 }
@@ -64,19 +68,21 @@ impl Goal {
             Self::Renew => "renew",
             Self::Backup => "backup",
             Self::Restore { .. } => "restore",
+            Self::Adopt => "adopt",
+            Self::Release => "release",
             Self::Destroy => "destroy",
         }
     }
 
     /// Whether it is planned from a document with its plugins, and not from the record alone.
     pub fn needs_source(&self) -> bool {
-        *self != Self::Destroy
+        !matches!(self, Self::Release | Self::Destroy)
     }
 
     /// Whether it may build machines as the source now describes them. The others go by the last
     /// run's document, so that a half-made edit does not stand in their way.
     pub fn builds(&self) -> bool {
-        !matches!(self, Self::Reboot { .. } | Self::Renew | Self::Backup | Self::Destroy)
+        self.needs_source() && !matches!(self, Self::Reboot { .. } | Self::Renew | Self::Backup)
     }
 
     pub fn replaces(&self, machine: &str) -> bool {
@@ -111,7 +117,7 @@ pub struct Options {
     pub reapply: BTreeSet<String>,
     /// Drains delete pods that their disruption budget would keep.
     pub ignore_budgets: bool,
-    /// An upgrade begins without a backup.
+    /// An upgrade or an adoption begins without a backup.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skip_snapshot: bool,
 }

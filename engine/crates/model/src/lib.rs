@@ -1,6 +1,7 @@
 //! The data and traits that every part of Poolwright shares.
 
 pub mod addon;
+pub mod adoption;
 pub mod blueprint;
 pub mod cluster;
 mod difference;

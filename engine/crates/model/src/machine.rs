@@ -42,6 +42,9 @@ pub struct Machine {
     /// It exists only for the length of a roll.
     pub surge: bool,
     pub protect: bool,
+    /// Somebody else made this instance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 /// A NIC's identity. A value is None while only the provider or the network can tell it.

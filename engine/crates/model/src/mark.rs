@@ -30,6 +30,8 @@ pub struct Mark {
     /// The provider's ID that the mark was written for, because a hand-made clone inherits marks.
     /// None where the ID is not known beforehand and clones inherit nothing.
     pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl Mark {
@@ -42,6 +44,7 @@ impl Mark {
             name: Some(machine.name.clone()).filter(|name| *name != usual),
             instance: machine.instance,
             id,
+            adopted: machine.adopted,
         }
     }
 

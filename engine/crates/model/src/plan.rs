@@ -84,6 +84,26 @@ pub struct Summary {
 impl Summary {
     pub const FORMAT_VERSION: u32 = 1;
 
+    /// With nothing else to show.
+    pub fn of(cluster: &str, changes: Vec<Change>, warnings: Vec<String>) -> Self {
+        Self {
+            format_version: Self::FORMAT_VERSION,
+            cluster: cluster.to_owned(),
+            changes,
+            objects: BTreeMap::new(),
+            deferred: Vec::new(),
+            erased_disks: Vec::new(),
+            hosts: Vec::new(),
+            warnings,
+            unreachable: None,
+            unhealthy: Vec::new(),
+            findings: Vec::new(),
+            mass_removal: None,
+            loss: None,
+            plugins: Vec::new(),
+        }
+    }
+
     pub fn is_denied(&self) -> bool {
         self.findings.iter().any(|finding| finding.deny)
     }
@@ -225,6 +245,12 @@ pub enum Operation {
     FinishInstall,
     /// Notes on the site that it is in use, where an older state cannot take that back.
     MarkUsed,
+    /// Puts the mark on a machine that others made.
+    Mark,
+    Unmark,
+    /// Adds the engine's key with the user's login, and tries it.
+    AuthorizeEngine,
+    RevokeEngine,
     Start,
     Stop,
     /// Moves it to this host, running or off as it is.
@@ -325,6 +351,8 @@ pub enum Milestone {
     Refounded,
     /// All of them are back, and every worker has been told.
     RefoundingOver,
+    /// Every machine has the mark and the key.
+    Adopted,
 }
 
 /// What is about to happen to a control plane.
@@ -371,6 +399,10 @@ impl Operation {
             Self::Reach => "wait for boot",
             Self::AuthorizeKeys(_) => "update SSH keys",
             Self::FinishInstall => "detach the ISO",
+            Self::Mark => "mark",
+            Self::Unmark => "remove the mark",
+            Self::AuthorizeEngine => "add the engine's key",
+            Self::RevokeEngine => "remove the engine's key",
             Self::Start => "start",
             Self::Stop => "shut down",
             Self::Migrate(_) => "migrate",

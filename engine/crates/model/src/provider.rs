@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::adoption::{Found, Selection};
 use crate::cluster::{Cluster, Pool};
 use crate::difference::{Difference, Verb};
 use crate::hardware::{Artefact, Device, Hardware, Location};
@@ -35,6 +36,8 @@ pub struct Scope<'a> {
     pub host_labels: &'a BTreeMap<String, Labels>,
     /// The layout may be asked for places although the cluster does not grow.
     pub moves_machines: bool,
+    /// Marks are being put on or taken off, so a recorded machine with none counts as present.
+    pub hands_over: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -52,6 +55,7 @@ impl<'a> Scope<'a> {
             abandoned: &[],
             host_labels,
             moves_machines: false,
+            hands_over: false,
         }
     }
 }
@@ -66,6 +70,9 @@ pub trait Provider: Send + Sync {
     async fn inventory(&self) -> Result<Inventory>;
     /// Looks at the site and changes nothing.
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>>;
+
+    /// Those of the selected machines that exist. It changes nothing.
+    async fn find(&self, selection: &Selection) -> Result<Vec<Found>>;
 
     async fn change_resource(
         &self,
@@ -85,6 +92,11 @@ pub trait Provider: Send + Sync {
 
     /// Creates, configures and starts the machine, or finishes doing so.
     async fn create(&self, job: &Job<'_>, login: Option<&Login>) -> Result<()>;
+    /// Marks the machine with the footprint's ID, unless it has another's mark, and changes
+    /// nothing else of it.
+    async fn mark(&self, job: &Job<'_>) -> Result<()>;
+    /// Takes its mark off, if it has it.
+    async fn unmark(&self, job: &Job<'_>) -> Result<()>;
     /// Puts right the `live` and `reboot` differences. The latter may wait for the next start, or
     /// for a second call while the machine is off.
     async fn update(&self, job: &Job<'_>) -> Result<()>;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::addon::AddonRecord;
+use crate::adoption::Handover;
 use crate::blueprint::extra;
 use crate::cluster::Cluster;
 use crate::intent::{Begun, SourceName};
@@ -90,6 +91,11 @@ pub struct ClusterRecord {
     /// Instances that were given up with their host, and are deleted if it returns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub abandoned: Vec<MachineRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
+    /// The IDs that have been adopted. `adopt` may go on listing them after their machines are gone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub adopted: BTreeSet<String>,
 }
 
 /// How far the control planes have come with starting afresh around data that exists.
@@ -221,6 +227,11 @@ impl MachineRecord {
     pub fn note_reset(&mut self, id: Uuid) {
         (self.life, self.reset, self.renewal_owed) = (Life::Booted, Some(id), false);
         self.units.clear();
+    }
+
+    /// Whether it runs as others set it up. A restore sets a control plane up anew.
+    pub fn has_own_set_up(&self) -> bool {
+        self.machine.adopted && self.reset.is_none()
     }
 
     pub fn phase(&self) -> Phase {

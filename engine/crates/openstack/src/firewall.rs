@@ -134,11 +134,12 @@ pub fn groups(
     samples: &[&Machine],
     region: &str,
 ) -> BTreeMap<String, BTreeSet<Rule>> {
-    // A group means nothing in another region, so machines there are admitted by their networks.
+    // A group means nothing in another region, and an adopted server is in none of ours. Those are
+    // admitted by their networks.
     let mut cluster = BTreeSet::new();
     for machine in samples {
         for cidr in machine.hardware.nics.iter().map(|nic| &nic.network.cidr) {
-            cluster.insert(match region_of(machine) == region {
+            cluster.insert(match region_of(machine) == region && !machine.adopted {
                 true => (Remote::Cluster, cidr.addr().is_ipv6()),
                 false => block(cidr),
             });
@@ -155,7 +156,8 @@ pub fn groups(
         let rules = groups.entry(key.to_owned()).or_insert_with(|| egress.into());
         rules.extend(sources.iter().map(|from| Rule::ingress(protocol, ports, from.clone())));
     };
-    for machine in samples.iter().filter(|machine| region_of(machine) == region) {
+    for machine in samples.iter().filter(|machine| region_of(machine) == region && !machine.adopted)
+    {
         admit(keys::CLUSTER_GROUP, Some("icmp"), None, &cluster_and_admins);
         let role = keys::role_group(&machine.role);
         let pods = wanted.cluster.pod_ranges.iter().filter(|_| machine.is_node());

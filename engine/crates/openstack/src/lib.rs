@@ -25,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use poolwright_model::adoption::{Found, Selection};
 use poolwright_model::grants::Grants;
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::Owner;
@@ -62,6 +63,8 @@ pub struct Openstack {
     pollers: Mutex<HashMap<String, Arc<Poller>>>,
     /// Read for the first machine that needs them, and dropped when they may have changed.
     supplies: Mutex<HashMap<Place, Arc<OnceCell<Arc<Supplies>>>>>,
+    /// From each cluster's last survey, by its ID. The port that holds one may be the user's.
+    vips: Mutex<HashMap<Uuid, Option<IpAddr>>>,
 }
 
 impl Openstack {
@@ -79,11 +82,18 @@ impl Openstack {
             artefacts,
             pollers: Mutex::default(),
             supplies: Mutex::default(),
+            vips: Mutex::default(),
         })
     }
 
     async fn api(&self, region: &str) -> Result<Api> {
         self.clouds.api(region).await
+    }
+
+    async fn without_a_cluster(&self) -> Result<Snapshot> {
+        let nobody =
+            Owner { tenant: String::new(), cluster: String::new(), cluster_id: Uuid::nil() };
+        Snapshot::take(&self.clouds, &Scope::bare(&nobody), &self.grants).await
     }
 
     async fn work<'a>(&self, job: &'a Job<'a>) -> Result<Work<'a>> {
@@ -95,7 +105,8 @@ impl Openstack {
     async fn supplies(&self, work: &Work<'_>) -> Result<Arc<Supplies>> {
         let place = (work.job.owner.cluster_id, work.api.region.clone());
         let cell = self.supplies.lock().await.entry(place).or_default().clone();
-        let read = || async { Supplies::read(&work.api, work.job.owner).await.map(Arc::new) };
+        let vip = self.vips.lock().await.get(&work.job.owner.cluster_id).copied().flatten();
+        let read = || async { Supplies::read(&work.api, work.job.owner, vip).await.map(Arc::new) };
         cell.get_or_try_init(read).await.cloned()
     }
 }
@@ -108,14 +119,19 @@ impl Provider for Openstack {
     }
 
     async fn inventory(&self) -> Result<Inventory> {
-        let nobody =
-            Owner { tenant: String::new(), cluster: String::new(), cluster_id: Uuid::nil() };
-        Ok(self.survey(&Scope::bare(&nobody)).await?.inventory().clone())
+        Ok(self.without_a_cluster().await?.inventory().clone())
     }
 
     async fn survey(&self, scope: &Scope<'_>) -> Result<Box<dyn Survey>> {
-        self.supplies.lock().await.retain(|(cluster, _), _| *cluster != scope.owner.cluster_id);
-        Ok(Box::new(Snapshot::take(&self.clouds, scope, &self.grants).await?))
+        let id = scope.owner.cluster_id;
+        self.supplies.lock().await.retain(|(cluster, _), _| *cluster != id);
+        let snapshot = Snapshot::take(&self.clouds, scope, &self.grants).await?;
+        self.vips.lock().await.insert(id, snapshot.vip());
+        Ok(Box::new(snapshot))
+    }
+
+    async fn find(&self, selection: &Selection) -> Result<Vec<Found>> {
+        Ok(self.without_a_cluster().await?.found(selection))
     }
 
     async fn change_resource(
@@ -160,7 +176,20 @@ impl Provider for Openstack {
         persist(|| work.create(&supplies, login)).await
     }
 
+    async fn mark(&self, job: &Job<'_>) -> Result<()> {
+        let work = self.work(job).await?;
+        persist(|| work.put_marks()).await
+    }
+
+    async fn unmark(&self, job: &Job<'_>) -> Result<()> {
+        let work = self.work(job).await?;
+        persist(|| work.remove_marks()).await
+    }
+
     async fn update(&self, job: &Job<'_>) -> Result<()> {
+        if job.machine.adopted {
+            return Ok(());
+        }
         let work = self.work(job).await?;
         let supplies = self.supplies(&work).await?;
         persist(|| work.update(&supplies)).await

@@ -94,6 +94,7 @@ pub fn metadata(mark: &Mark) -> Labels {
         ("instance", mark.instance.to_string()),
     ];
     let fields = fields.into_iter().chain(mark.name.clone().map(|name| ("name", name)));
+    let fields = fields.chain(mark.adopted.then(|| ("adopted", "true".to_owned())));
     fields.map(|(field, value)| (format!("{TAG}-{field}"), value)).collect()
 }
 
@@ -110,5 +111,6 @@ pub fn of_server(server: &Server) -> Option<Mark> {
         name: field("name").cloned(),
         instance: field("instance")?.parse().ok()?,
         id: None,
+        adopted: field("adopted").is_some(),
     })
 }

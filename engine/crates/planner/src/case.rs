@@ -118,6 +118,16 @@ impl<'a> Case<'a> {
         self.work.differences.push(difference);
     }
 
+    /// Takes back all that was decided for an instance that exists.
+    pub fn leave_as_it_is(&mut self) {
+        let Some(Old { known, recipe }) = &self.old else { return };
+        if self.fate != Fate::Keep {
+            let unchanged = New::on_host(known.record.machine.clone(), known.host());
+            self.new = Some(New { recipe: recipe.clone(), ..unchanged });
+        }
+        (self.fate, self.reason, self.work) = (Fate::Keep, String::new(), Changes::default());
+    }
+
     pub fn has_lapsed(&self, request: &Request<'_>) -> bool {
         request.observation.urgency(self.name()) == Urgency::Lapsed
     }

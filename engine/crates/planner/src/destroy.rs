@@ -77,22 +77,8 @@ pub fn destroy(state: &State, survey: &dyn Survey, options: &Options) -> Result<
     let deleted = graph.point(&deletions);
     let cleared = graph.resources(resources.iter(), &[deleted]);
     graph.add(&owner.cluster, Operation::ForgetCluster, vec![cleared]);
-    let summary = Summary {
-        objects: Default::default(),
-        format_version: Summary::FORMAT_VERSION,
-        cluster: owner.cluster.clone(),
-        changes,
-        deferred: Vec::new(),
-        erased_disks: erased_disks(graph.actions(), Some(state), survey),
-        hosts: Vec::new(),
-        warnings,
-        unreachable: None,
-        unhealthy: Vec::new(),
-        findings: Vec::new(),
-        mass_removal: None,
-        loss: None,
-        plugins: Vec::new(),
-    };
+    let erased_disks = erased_disks(graph.actions(), Some(state), survey);
+    let summary = Summary { erased_disks, ..Summary::of(&owner.cluster, changes, warnings) };
     Ok(Plan {
         summary,
         record: ClusterRecord { destroying: true, begun: None, ..state.cluster.clone() },

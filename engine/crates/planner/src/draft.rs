@@ -376,6 +376,9 @@ fn add_recipes(
         if !request.options.skip_bootstrap {
             case.compare_guest(request, blueprint);
         }
+        if case.kept().is_some_and(|known| known.record.has_own_set_up()) {
+            defer(&mut case.work, |unit| !hooks::is_users(&unit.unit));
+        }
         if holds_data {
             // An edit never replaces it.
             defer(&mut case.work, |unit| unit.impact() == Some(Impact::Replace));

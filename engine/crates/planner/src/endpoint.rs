@@ -61,6 +61,17 @@ pub fn refusal(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
                 help.unwrap_or(crate::rules::BUILT_ON_IT),
             );
         }
+        let mut kept = draft.cases.iter().filter_map(|case| case.kept());
+        if let Some(known) = kept.find(|known| known.record.has_own_set_up()) {
+            return refuse(
+                format!(
+                    "{} was adopted, and keeps the endpoint `{from}`",
+                    known.record.machine.name
+                ),
+                "replace the adopted machines first; `engine backup` and `engine restore` make a \
+                 lone control plane an ordinary one",
+            );
+        }
         if !request.converges() || request.options.skip_bootstrap {
             return refuse(
                 format!("the endpoint would change from `{from}` to `{to}`"),

@@ -95,6 +95,9 @@ fn cluster_extra(spec: &Cluster, record: Option<&ClusterRecord>, machines: &[&Ma
         (pool.name.clone(), facts)
     });
     let mut extra = json!({ "pools": Value::from_iter(pools), "numerals": spec.numerals });
+    if spec.pools.values().any(|pool| !pool.adopt.is_empty()) {
+        extra["adopts"] = true.into();
+    }
     let is_public = |machine: &&Machine| {
         machine.is_control_plane() && machine.hardware.public_access().is_some()
     };
@@ -168,6 +171,7 @@ pub fn machine(
     machine: &Machine,
     installed: &Labels,
     done: Option<&Labels>,
+    has_own_set_up: bool,
 ) -> wit::Machine {
     let hardware = &machine.hardware;
     let planned = || hardware.nics.iter().zip(&machine.nics);
@@ -229,6 +233,7 @@ pub fn machine(
         settings: machine.settings.to_string(),
         installed: installed.collect(),
         extra: json!({
+            "adopted": has_own_set_up,
             "files": file_digests(spec, revisions, &machine.pool),
             "image": hardware.image.source.name(),
             "disks": Value::from_iter([&hardware.root].into_iter().chain(&hardware.data_disks).map(disk)),

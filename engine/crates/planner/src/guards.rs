@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use poolwright_model::addon::Addon;
-use poolwright_model::intent::Intent;
+use poolwright_model::intent::{Goal, Intent};
 use poolwright_model::machine::Machine;
 use poolwright_model::mark::Owner;
 use poolwright_model::plan::{Action, GuardFinding, Impact, Operation, PluginStamp, Summary, Verb};
@@ -99,8 +99,8 @@ pub fn review(
     ask(&request.plugins.guards, review)
 }
 
-/// `inventory` is the part of the survey's that plugins may see.
-pub fn review_destroy(
+/// Of a `destroy` or a `release`. `inventory` is the part of the survey's that plugins may see.
+pub fn review_ending(
     guards: &Guards,
     state: &State,
     survey: &dyn Survey,
@@ -109,15 +109,16 @@ pub fn review_destroy(
     summary: &Summary,
     circumstances: &Circumstances,
 ) -> Result<Vec<GuardFinding>, Refusal> {
+    let verb = if intent.goal == Goal::Destroy { Verb::Delete } else { Verb::Update };
     let machines = state.machines.values().map(|record| {
         let sighting = survey.sighting(record);
-        let facts =
-            MachineFacts { interrupted: sighting != Sighting::Absent, ..Default::default() };
+        let interrupted = verb == Verb::Delete && sighting != Sighting::Absent;
+        let facts = MachineFacts { interrupted, ..Default::default() };
         let host = match sighting {
             Sighting::Present { host, .. } | Sighting::Broken { host, .. } => host,
             _ => record.machine.host.clone(),
         };
-        planned(survey, &record.machine, Some(Verb::Delete), &host, &facts)
+        planned(survey, &record.machine, Some(verb), &host, &facts)
     });
     let record = &state.cluster;
     let review = Review {

@@ -1,6 +1,7 @@
 //! Turns a cluster, its state and a survey of the site into a plan. Nothing here does I/O.
 
 mod abandoned;
+mod adopt;
 mod case;
 mod chain;
 mod check;
@@ -26,6 +27,7 @@ mod probes;
 mod recipe;
 mod recover;
 mod refound;
+mod release;
 mod request;
 mod roster;
 mod rules;
@@ -49,17 +51,19 @@ use poolwright_model::state::{ClusterRecord, FailedStep, Founding};
 use poolwright_model::wit::bootstrap::{Blueprint, Endpoint};
 use poolwright_model::wit::steps::Part;
 
+pub use adopt::{Inspection, Sighted, adopt, claim, inspection_units, to_find};
 pub use chain::{Chain, Extensions, amend_blueprint, for_extension};
 pub use check::{check_blueprint, check_layout, check_recipe};
 pub use correct::{corrected, follow_leases};
 pub use destroy::destroy;
 pub use facts::validate;
-pub use guards::{Circumstances, Guards, review_destroy};
+pub use guards::{Circumstances, Guards, review_ending};
 pub use placement::visible_inventory;
 pub use poolwright_model::intent::Options;
 pub use probes::probes;
 pub use recover::recover;
 pub use refound::holds_datastore;
+pub use release::release;
 pub use request::{Allocation, Plugins, Refusal, Request};
 
 use crate::case::Fate;
@@ -237,6 +241,8 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
         units: stored.units.clone(),
         addons: schedule::records_of_addons(request),
         secrets: stored.secrets.clone(),
+        handover: stored.handover.filter(|_| !request.restores()),
+        adopted: stored.adopted.clone(),
         ..record
     }
 }
@@ -274,5 +280,7 @@ fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -
         refounding: None,
         endpoint_unsettled: false,
         abandoned: Vec::new(),
+        handover: None,
+        adopted: Default::default(),
     }
 }

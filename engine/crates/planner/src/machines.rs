@@ -98,7 +98,7 @@ impl<'a> MachineBuilder<'a> {
             zone: host.and_then(|host| host.zone.clone()),
             hardware,
             nics,
-            labels: self.labels(pool, placement),
+            labels: self.labels(pool, placement, false),
             taints: pool.taints.clone(),
             settings: pool.settings.clone(),
             reason: match placement.reason.as_str() {
@@ -107,6 +107,7 @@ impl<'a> MachineBuilder<'a> {
             },
             surge,
             protect: pool.protect && !surge,
+            adopted: false,
         })
     }
 
@@ -115,7 +116,7 @@ impl<'a> MachineBuilder<'a> {
     pub fn updated(&mut self, pool: &'a Pool, placement: &Placement, old: &Machine) -> Machine {
         Machine {
             hardware: self.hardware(pool, &old.host),
-            labels: self.labels(pool, placement),
+            labels: self.labels(pool, placement, old.adopted),
             taints: pool.taints.clone(),
             settings: pool.settings.clone(),
             protect: pool.protect && !old.surge,
@@ -123,9 +124,13 @@ impl<'a> MachineBuilder<'a> {
         }
     }
 
-    fn labels(&self, pool: &Pool, placement: &Placement) -> Labels {
-        let mut labels: Labels = placement.labels.iter().cloned().collect();
-        labels.extend(self.request.survey.node_labels(&pool.hardware, &placement.host));
+    /// An `adopted` Node gets only the document's, since volumes may be tied to the zone that it has.
+    fn labels(&self, pool: &Pool, placement: &Placement, adopted: bool) -> Labels {
+        let mut labels = Labels::new();
+        if !adopted {
+            labels.extend(placement.labels.iter().cloned());
+            labels.extend(self.request.survey.node_labels(&pool.hardware, &placement.host));
+        }
         let of_host = self.request.cluster.host_labels.get(&placement.host);
         labels.extend(of_host.cloned().unwrap_or_default());
         labels.extend(pool.labels.clone());

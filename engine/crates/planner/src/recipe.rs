@@ -107,8 +107,10 @@ impl<'a> RecipeBuilder<'a> {
             return Ok(Recipe::default());
         }
         let Request { cluster, secret_revisions, plugins, grants, .. } = self.request;
-        let done = self.record(&machine.name, machine.instance).map(|record| &record.units);
-        let facts = facts::machine(cluster, secret_revisions, machine, installed, done);
+        let record = self.record(&machine.name, machine.instance);
+        let (done, own) =
+            (record.map(|it| &it.units), record.is_some_and(|it| it.has_own_set_up()));
+        let facts = facts::machine(cluster, secret_revisions, machine, installed, done, own);
         let watched = peers.of(&machine.role);
         let mut recipe =
             plugins.chain.recipe(self.facts, self.blueprint, &facts, watched, grants)?;

@@ -73,6 +73,7 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
         let host = inventory.hosts.iter().find(|host| host.name == placement.host);
         let mut machine = builder.fresh(pool, name, &placement, host, false)?;
         (machine.instance, machine.id) = (mark.instance, stray.footprint.id.clone());
+        machine.adopted = mark.adopted;
         Machine::RECOVERED.clone_into(&mut machine.reason);
         for (nic, found) in machine.nics.iter_mut().zip(&stray.footprint.nics) {
             nic.mac = found.mac.or(nic.mac);
@@ -136,7 +137,7 @@ fn address_if_unfinished(
     stray: &Marked,
     taken: &mut HashSet<IpAddr>,
 ) -> Option<IpAddr> {
-    let state = request.state.filter(|_| stray.address.is_none())?;
+    let state = request.state.filter(|_| stray.address.is_none() && !stray.mark.adopted)?;
     let is_fixed = |pool: &Pool| {
         pool.hardware.nics.first().is_some_and(|nic| nic.addressing == Addressing::Static)
     };

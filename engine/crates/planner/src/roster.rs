@@ -193,7 +193,7 @@ pub fn refuse_strays(owner: &Owner, strays: &[Marked]) -> Option<Problem> {
         );
         Problem::new("/name", message).help(
             "point --state at that cluster's state, restore it with `engine state import`, take \
-             the machines back with `engine recover`, or choose another name",
+             the machines back with `engine recover` or `engine adopt`, or choose another name",
         )
     })
 }

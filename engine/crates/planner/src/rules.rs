@@ -1,5 +1,6 @@
 //! Requests for which there can be no plan.
 
+use poolwright_model::cluster::Endpoint;
 use poolwright_model::intent::Goal;
 use poolwright_model::plan::Impact;
 use poolwright_model::state::{ClusterRecord, Phase};
@@ -74,6 +75,17 @@ fn machine_rule(request: &Request<'_>, case: &Case<'_>) -> Option<Problem> {
         let message = format!("{name} would be deleted, and its pool has `protect: true`");
         return refuse(message, "set `protect: false` on the pool to allow it");
     }
+    if let Some(Endpoint::Address { host, .. }) = &request.cluster.endpoint
+        && goes
+        && known.is_alive()
+        && record.nic(0).address.is_some_and(|address| host.parse() == Ok(address))
+    {
+        return refuse(
+            format!("{name} would be deleted, and its address is the cluster's endpoint"),
+            "keep it; or give it another address and serve this one from a balancer, then run \
+             `engine release` and `engine adopt`",
+        );
+    }
     let in_service = record.phase() >= Phase::Joining;
     if request.options.skip_bootstrap && in_service && (goes || case.impact() > Some(Impact::Live))
     {
@@ -84,7 +96,11 @@ fn machine_rule(request: &Request<'_>, case: &Case<'_>) -> Option<Problem> {
 }
 
 /// Values that a running cluster is built on.
-fn fixed_values(request: &Request<'_>, draft: &Draft<'_>, record: &ClusterRecord) -> Vec<Problem> {
+pub fn fixed_values(
+    request: &Request<'_>,
+    draft: &Draft<'_>,
+    record: &ClusterRecord,
+) -> Vec<Problem> {
     fn list<T: ToString>(items: &[T]) -> String {
         items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }

@@ -36,7 +36,7 @@ impl Scope {
         };
         let earlier = |case: &Case<'_>| request.has_begun_on(case.name());
         let (mut built, mut attended) = match request.goal {
-            Goal::Converge | Goal::Destroy => return None,
+            Goal::Converge | Goal::Adopt | Goal::Release | Goal::Destroy => return None,
             Goal::Replace { machines, .. } => (machines.clone(), BTreeSet::new()),
             Goal::Reboot { names, .. } => (BTreeSet::new(), names.clone()),
             Goal::Renew => (BTreeSet::new(), among(&|case| case.machine().is_node())),

@@ -7,6 +7,7 @@
 mod api;
 mod catalogue;
 mod devices;
+mod found;
 mod ha;
 mod init;
 mod kind;
@@ -29,6 +30,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use poolwright_model::adoption::{Found, Selection};
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Hardware, ImageSource};
 use poolwright_model::mark::Owner;
@@ -151,6 +153,10 @@ impl Provider for Proxmox {
         Ok(Box::new(snapshot))
     }
 
+    async fn find(&self, selection: &Selection) -> Result<Vec<Found>> {
+        Ok(found::find(self, selection).await?)
+    }
+
     async fn change_resource(
         &self,
         owner: &Owner,
@@ -164,6 +170,16 @@ impl Provider for Proxmox {
     async fn create(&self, job: &Job<'_>, login: Option<&Login>) -> Result<()> {
         let worker = Worker::new(self, job);
         persist(job.log, || worker.create(login)).await
+    }
+
+    async fn mark(&self, job: &Job<'_>) -> Result<()> {
+        let worker = Worker::new(self, job);
+        persist(job.log, || worker.mark()).await
+    }
+
+    async fn unmark(&self, job: &Job<'_>) -> Result<()> {
+        let worker = Worker::new(self, job);
+        persist(job.log, || worker.unmark()).await
     }
 
     async fn update(&self, job: &Job<'_>) -> Result<()> {

@@ -8,19 +8,15 @@ use poolwright_model::failure::Doing;
 use poolwright_model::site::Bastion;
 use poolwright_model::{Failure, Result};
 use russh::ChannelOpenFailure;
-use russh::keys::agent::AgentIdentity;
-use russh::keys::agent::client::AgentClient;
 use russh::keys::known_hosts::known_host_keys;
 use russh::keys::{PublicKey, load_secret_key};
 use tokio::sync::Mutex;
 
 use crate::dialer::{Stream, authority, direct, timed_out};
-use crate::handshake::{Greeting, Session, fingerprint, greet, log_in, signature_hash};
-use crate::waiting::{Transient, within};
+use crate::handshake::{Greeting, Session, fingerprint, greet, log_in, log_in_with_agent};
+use crate::waiting::Transient;
 
 const FORWARD: Duration = Duration::from_secs(15);
-/// Long enough for the user to confirm a signature.
-const AGENT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
     bastion: Bastion,
@@ -85,8 +81,9 @@ impl Tunnel {
         let (accepted, offered) = match &bastion.key_file {
             Some(file) => (self.log_in_with_file(&mut session, file).await?, "`bastion.key-file`"),
             None => {
-                let attempt = self.log_in_with_agent(&mut session);
-                (within(AGENT, "asking the SSH agent", attempt).await??, "the SSH agent's keys")
+                let help = "start an agent, or set `bastion.key-file` in the site file";
+                let accepted = log_in_with_agent(&mut session, &bastion.user, name).await;
+                (accepted.map_err(|failure| failure.help(help))?, "the SSH agent's keys")
             }
         };
         if !accepted {
@@ -121,28 +118,5 @@ impl Tunnel {
             )
         })?;
         log_in(session, &self.bastion.user, key, &self.name).await
-    }
-
-    async fn log_in_with_agent(&self, session: &mut Session) -> Result<bool> {
-        let mut agent = AgentClient::connect_env().await.map_err(|error| {
-            Failure::caused("reaching the SSH agent", &error)
-                .help("start an agent, or set `bastion.key-file` in the site file")
-        })?;
-        let user = &self.bastion.user;
-        for identity in agent.request_identities().await.doing("listing the SSH agent's keys")? {
-            let hash = signature_hash(session, &identity.public_key()).await;
-            let answer = match identity {
-                AgentIdentity::PublicKey { key, .. } => {
-                    session.authenticate_publickey_with(user, key, hash, &mut agent).await
-                }
-                AgentIdentity::Certificate { certificate, .. } => {
-                    session.authenticate_certificate_with(user, certificate, hash, &mut agent).await
-                }
-            };
-            if answer.doing(format!("logging in to {}", self.name))?.success() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }

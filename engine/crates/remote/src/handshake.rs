@@ -3,8 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use poolwright_model::failure::Doing;
 use poolwright_model::{Failure, Result};
 use russh::client::{self, Handle};
+use russh::keys::agent::AgentIdentity;
+use russh::keys::agent::client::AgentClient;
 use russh::keys::{
     Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate,
 };
@@ -15,6 +18,8 @@ use crate::waiting::{Transient, within};
 const HANDSHAKE: Duration = Duration::from_secs(30);
 /// A peer that misses three of these in a row is given up.
 const KEEPALIVE: Duration = Duration::from_secs(10);
+/// Long enough for the user to confirm a signature.
+const AGENT: Duration = Duration::from_secs(60);
 
 pub(crate) type Session = Handle<HostCheck>;
 
@@ -84,7 +89,34 @@ pub(crate) async fn log_in(
     Ok(within(HANDSHAKE, &doing, attempt).await?.transient(&doing)?.success())
 }
 
-pub(crate) async fn signature_hash(session: &Session, key: &PublicKey) -> Option<HashAlg> {
+/// The same with any key of the SSH agent's.
+pub(crate) async fn log_in_with_agent(
+    session: &mut Session,
+    user: &str,
+    peer: &str,
+) -> Result<bool> {
+    let attempt = async {
+        let mut agent = AgentClient::connect_env().await.doing("reaching the SSH agent")?;
+        for identity in agent.request_identities().await.doing("listing the SSH agent's keys")? {
+            let hash = signature_hash(session, &identity.public_key()).await;
+            let answer = match identity {
+                AgentIdentity::PublicKey { key, .. } => {
+                    session.authenticate_publickey_with(user, key, hash, &mut agent).await
+                }
+                AgentIdentity::Certificate { certificate, .. } => {
+                    session.authenticate_certificate_with(user, certificate, hash, &mut agent).await
+                }
+            };
+            if answer.doing(format!("logging in to {peer}"))?.success() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+    within(AGENT, "asking the SSH agent", attempt).await?
+}
+
+async fn signature_hash(session: &Session, key: &PublicKey) -> Option<HashAlg> {
     if !key.algorithm().is_rsa() {
         return None;
     }

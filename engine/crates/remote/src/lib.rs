@@ -23,4 +23,5 @@ pub use fetcher::{Fetcher, Login};
 pub use fleet::Remote;
 pub use kubernetes::{Credentials, reduce_kubeconfig};
 pub use plugins::PluginRegistries;
-pub use ssh::keys::fingerprint;
+pub use ssh::keys::{check_ssh_key, fingerprint};
+pub use talos::talosconfig::talos_login;

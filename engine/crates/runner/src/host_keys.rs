@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use poolwright_model::fleet::SshLogin;
+use poolwright_model::fleet::{SshKey, SshLogin};
 use poolwright_model::state::{Journal, MachineRecord, SecretKey};
 use poolwright_model::text::suggest;
 use poolwright_model::{Failure, Result};
@@ -77,8 +77,10 @@ impl Runner {
             own.ok_or_else(|| Failure::invalid(format!("the flavour `{flavour}` has no SSH")))?;
 
         // A login gives nothing away, and a machine that refuses the cluster's key is not ours.
-        let login =
-            SshLogin { host_key: None, ..record.ssh_login(&state.cluster.spec.ssh, own.into()) };
+        let login = SshLogin {
+            host_key: None,
+            ..record.ssh_login(&state.cluster.spec.ssh, SshKey::Private(own.into()))
+        };
         let target = record.target()?;
         let line = self.site.fleet.host_key(&target, &login).await?;
         let key = HostKey {

@@ -3,6 +3,7 @@
 //! They reach the crates below only through this one, which names the types that it takes.
 
 mod addons;
+mod adopt;
 mod backup;
 mod caller;
 mod checksums;
@@ -10,6 +11,7 @@ mod connection;
 mod credentials;
 mod doctor;
 mod host_keys;
+mod inspect;
 mod library;
 mod look;
 mod order;
@@ -27,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolwright_executor::{Addons, Context};
+use poolwright_model::adoption::{Found, Handover, Selection, UsersLogin};
 use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
@@ -67,7 +70,7 @@ pub use poolwright_executor::Outcome;
 pub use poolwright_model::intent::Options;
 pub use poolwright_model::site::Policy;
 pub use poolwright_providers::PROVIDERS;
-pub use poolwright_remote::PluginRegistries;
+pub use poolwright_remote::{PluginRegistries, check_ssh_key, talos_login};
 pub use poolwright_sandbox::{Options as SandboxOptions, Sandbox};
 pub use poolwright_state::{
     Backup, BackupFile, KeySource, LEASE, Location, Sealer, Store, Written, database,
@@ -91,8 +94,12 @@ pub struct Runner {
 pub struct Planned {
     pub plan: Plan,
     pub state: Option<State>,
-    /// The user's secrets that differ from the stored ones.
-    supplied: Vec<(String, Secret)>,
+    /// Those that the run stores first.
+    secrets: Vec<(SecretKey, Secret)>,
+    /// An adoption's.
+    login: Option<Arc<UsersLogin>>,
+    /// It only shows what `engine adopt` would do.
+    awaits_adoption: bool,
     addons: Addons,
     backup: BackupPlace,
     /// The records and secrets that a restore was planned with, until the store holds them.
@@ -100,9 +107,25 @@ pub struct Planned {
 }
 
 impl Planned {
-    fn new(plan: Plan, state: Option<State>, supplied: Vec<(String, Secret)>) -> Self {
+    fn new(plan: Plan, state: Option<State>, secrets: Vec<(SecretKey, Secret)>) -> Self {
         let (addons, backup) = (Addons::default(), BackupPlace::State);
-        Self { plan, state, supplied, addons, backup, to_take_in: None }
+        Self {
+            plan,
+            state,
+            secrets,
+            login: None,
+            awaits_adoption: false,
+            addons,
+            backup,
+            to_take_in: None,
+        }
+    }
+
+    fn refuse_unless_applicable(&self) -> Result<()> {
+        refuse_denied(&self.plan.summary)?;
+        let message = "these machines have yet to be adopted; nothing was changed";
+        let help = "run `engine adopt`; to build new machines in their place, remove `adopt`";
+        if self.awaits_adoption { Err(Failure::refused(message).help(help)) } else { Ok(()) }
     }
 }
 
@@ -111,6 +134,11 @@ impl Runner {
     pub async fn inventory(&self) -> Result<Inventory> {
         let Policy { grants, host_labels, .. } = &self.site.policy;
         Ok(planner::visible_inventory(&self.site.provider.inventory().await?, grants, host_labels))
+    }
+
+    /// Machines as the site describes them, whoever made them.
+    pub async fn on_site(&self, selection: &Selection) -> Result<Vec<Found>> {
+        self.site.provider.find(selection).await
     }
 
     /// Runs the source if it is a program, validates the document and loads its plugins.
@@ -143,13 +171,17 @@ impl Runner {
         let own_guards: Guards =
             order.guards.iter().map(|guard| (guard.clone(), json!({}))).collect();
         match (&order.intent.goal, order.loaded.clone()) {
-            (Goal::Destroy, _) => self.plan_removal(order, own_guards, saved).await,
+            (Goal::Destroy | Goal::Release, _) => self.plan_ending(order, own_guards, saved).await,
             (_, Some(mut loaded)) => {
                 loaded.plugins.guards.extend(own_guards);
                 let intent = &order.intent;
                 let planned = match (&intent.goal, &order.backup) {
                     (_, BackupPlace::From(backup)) => {
                         Box::pin(self.plan_restore(backup, &loaded, intent, saved)).await?
+                    }
+                    (Goal::Adopt, _) => {
+                        let login = order.login.as_ref();
+                        Box::pin(self.plan_adoption(&loaded, &intent.options, login, saved)).await?
                     }
                     (goal @ (Goal::Backup | Goal::Restore { .. }), BackupPlace::State) => {
                         return Err(Failure::invalid(format!("`{}` needs a file", goal.command())));
@@ -175,8 +207,13 @@ impl Runner {
         if let Some(saved) = saved {
             saved.matches_state(state.as_ref())?;
         }
+        if intent.goal == Goal::Converge
+            && adopt::is_awaited(loaded, state.as_ref(), &intent.options)
+        {
+            return Box::pin(self.plan_adoption(loaded, &intent.options, None, saved)).await;
+        }
         if let Some(state) = &state {
-            self.check_usable(state).await?;
+            self.check_usable(state, intent).await?;
         }
         let mut loaded = loaded.for_state(state.as_ref());
         let unlisted = Box::pin(self.read_checksums(&mut loaded, state.as_ref(), &intent.goal));
@@ -192,8 +229,12 @@ impl Runner {
             _ => supplied::changed(self, &readable, state.as_ref()).await?,
         };
         let owner = self.owner(name, state.as_ref(), saved.map(|saved| saved.cluster_id));
-        let moves = matches!(intent.goal, Goal::Replace { .. } | Goal::Evacuate { .. });
-        let survey = self.survey_for(moves, &owner, Some(&loaded.cluster), state.as_ref()).await?;
+        let purpose = match intent.goal {
+            Goal::Replace { .. } | Goal::Evacuate { .. } => Surveying::Moves,
+            _ => Surveying::Usual,
+        };
+        let survey =
+            self.survey_for(purpose, &owner, Some(&loaded.cluster), state.as_ref()).await?;
 
         let home = restoring.as_ref().map_or(&self.store, |restoring| restoring.home);
         let others = home.others(&self.tenant, name).await?;
@@ -234,7 +275,8 @@ impl Runner {
         Ok(Planned { addons, ..Planned::new(plan, state, supplied) })
     }
 
-    async fn plan_removal(
+    /// A `destroy` or a `release`.
+    async fn plan_ending(
         &self,
         order: &Order,
         own_guards: Guards,
@@ -245,7 +287,13 @@ impl Runner {
             saved.matches_state(Some(&state))?;
         }
         let record = &state.cluster;
-        let survey = self.survey(&record.owner, Some(&record.spec), Some(&state)).await?;
+        if order.intent.goal == Goal::Destroy && record.handover == Some(Handover::Releasing) {
+            refuse_if_ending(&state)?;
+        }
+        let releases = order.intent.goal == Goal::Release;
+        let purpose = if releases { Surveying::Handover } else { Surveying::Usual };
+        let survey =
+            self.survey_for(purpose, &record.owner, Some(&record.spec), Some(&state)).await?;
         let (loader, mut policy) = (self.loader.clone(), self.site.policy.clone());
         // The site's guards come first in a plan. One whose tag has moved since is not compiled.
         let stamps = saved.iter().flat_map(|saved| &saved.summary.plugins);
@@ -258,7 +306,8 @@ impl Runner {
         let (intent, caller) = (order.intent.clone(), self.caller.clone());
         let work = move || {
             let explain = |refusal| source::explain(None, refusal);
-            let mut plan = planner::destroy(&state, &*survey, &intent.options).map_err(explain)?;
+            let plan = if releases { planner::release } else { planner::destroy };
+            let mut plan = plan(&state, &*survey, &intent.options).map_err(explain)?;
             let summary = &mut plan.summary;
             let mut guards = match of_source {
                 Some(guards) => guards,
@@ -272,7 +321,7 @@ impl Runner {
             let stamps = guards.iter().map(|(guard, _)| PluginStamp::of(World::Guard, &**guard));
             summary.plugins.extend(stamps);
             let now = caller.circumstances(&guards, None);
-            summary.findings = planner::review_destroy(
+            summary.findings = planner::review_ending(
                 &guards, &state, &*survey, inventory, &intent, summary, &now,
             )
             .map_err(explain)?;
@@ -289,24 +338,46 @@ impl Runner {
         watcher: &dyn Watcher,
         cancel: &CancellationToken,
     ) -> Result<Outcome> {
-        refuse_denied(&planned.plan.summary)?;
+        planned.refuse_unless_applicable()?;
         let Connection { provider, fleet, artefacts, .. } = &self.site;
         let (provider, fleet, artefacts) = (&**provider, &**fleet, &**artefacts);
-        let Planned { plan, state, supplied, ref addons, backup: place, to_take_in: None } =
-            planned
+        let Planned {
+            plan,
+            state,
+            secrets,
+            ref login,
+            ref addons,
+            backup: place,
+            to_take_in: None,
+            ..
+        } = planned
         else {
             return Err(Failure::state("the backup's records have not been taken in"));
         };
         let is_backup = matches!(place, BackupPlace::Into(..));
         let (store, owner) = (&self.store, &plan.record.owner);
         let snapshots = &RunSnapshots { store, journal, owner, place, writer: Default::default() };
-        let context =
-            Context { provider, fleet, artefacts, addons, snapshots, journal, watcher, cancel };
-        let outcome = poolwright_executor::execute(&plan, state.as_ref(), supplied, context).await;
+        let login = login.as_deref();
+        let context = Context {
+            provider,
+            fleet,
+            login,
+            artefacts,
+            addons,
+            snapshots,
+            journal,
+            watcher,
+            cancel,
+        };
+        let outcome = poolwright_executor::execute(&plan, state.as_ref(), secrets, context).await;
         snapshots.discard().await;
         let outcome = outcome?;
         // A backup may come between a run that was cut short and its repeat.
-        if plan.record.begun.is_some() && !is_backup && outcome == Outcome::default() {
+        if plan.record.begun.is_some()
+            && !is_backup
+            && plan.record.handover.is_none()
+            && outcome == Outcome::default()
+        {
             let mut record = self.state(&plan.record.owner.cluster).await?.cluster;
             record.begun = None;
             journal.save_cluster(&record).await?;
@@ -354,11 +425,14 @@ impl Runner {
         Owner { tenant: self.tenant.clone(), cluster: cluster.to_owned(), cluster_id }
     }
 
-    async fn check_usable(&self, state: &State) -> Result<()> {
+    async fn check_usable(&self, state: &State, intent: &Intent) -> Result<()> {
         let name = &state.cluster.owner.cluster;
-        if state.cluster.destroying {
-            return Err(Failure::refused(format!("`{name}` is half destroyed"))
-                .help("finish with `engine destroy`; a new cluster can then take its name"));
+        refuse_if_ending(state)?;
+        // The backup that an adoption takes is from before its end.
+        let goes_on = intent.options.skip_bootstrap || matches!(intent.goal, Goal::Restore { .. });
+        if state.cluster.handover.is_some() && !goes_on {
+            return Err(Failure::refused(format!("the adoption of `{name}` is unfinished"))
+                .help("finish it with `engine adopt`, or take it back with `engine release`"));
         }
         for secret in &state.cluster.secrets {
             if self.store.secret(&self.tenant, name, &SecretKey::cluster(secret)).await?.is_none() {
@@ -366,8 +440,8 @@ impl Runner {
                     "the secrets of `{name}` are lost, and are never made anew"
                 ))
                 .help(
-                    "get them back with `engine state import` or `engine restore`; `status` and \
-                     `destroy` work without",
+                    "get them back with `engine state import` or `engine restore`, or from the \
+                     machines with `engine adopt`; `status` and `destroy` work without",
                 ));
             }
         }
@@ -380,12 +454,12 @@ impl Runner {
         cluster: Option<&Cluster>,
         state: Option<&State>,
     ) -> Result<Box<dyn Survey>> {
-        self.survey_for(false, owner, cluster, state).await
+        self.survey_for(Surveying::Usual, owner, cluster, state).await
     }
 
     async fn survey_for(
         &self,
-        moves_machines: bool,
+        purpose: Surveying,
         owner: &Owner,
         cluster: Option<&Cluster>,
         state: Option<&State>,
@@ -395,8 +469,18 @@ impl Runner {
         let records = state.map_or(&no_records, |state| &state.machines);
         let abandoned = state.map_or(&[][..], |state| &state.cluster.abandoned);
         let host_labels = &self.site.policy.host_labels;
-        let scope =
-            Scope { owner, cluster, regions, records, abandoned, host_labels, moves_machines };
+        let (moves_machines, hands_over) =
+            (purpose == Surveying::Moves, purpose == Surveying::Handover);
+        let scope = Scope {
+            owner,
+            cluster,
+            regions,
+            records,
+            abandoned,
+            host_labels,
+            moves_machines,
+            hands_over,
+        };
         let survey = self.site.provider.survey(&scope).await?;
 
         // On the wrong site every machine looks deleted. Our marks prove another way to the right one.
@@ -441,6 +525,28 @@ impl Runner {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Surveying {
+    Usual,
+    /// Machines may get other places.
+    Moves,
+    /// Marks are being put on or taken off.
+    Handover,
+}
+
+fn refuse_if_ending(state: &State) -> Result<()> {
+    let name = &state.cluster.owner.cluster;
+    if state.cluster.destroying {
+        return Err(Failure::refused(format!("`{name}` is half destroyed"))
+            .help("finish with `engine destroy`; a new cluster can then take its name"));
+    }
+    if state.cluster.handover == Some(Handover::Releasing) {
+        return Err(Failure::refused(format!("`{name}` is half released"))
+            .help("finish with `engine release`; `engine adopt` can then take it back"));
+    }
+    Ok(())
+}
+
 /// What the planner reads, owned, so that it can work away from the runtime's threads.
 struct Inputs {
     loaded: Loaded,
@@ -464,7 +570,7 @@ struct Inputs {
 impl Inputs {
     async fn ask<T: Send + 'static>(
         self,
-        question: fn(&Request<'_>) -> Result<T, Refusal>,
+        question: impl FnOnce(&Request<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<(T, Self)> {
         let work = move || {
             let program = self.loaded.origin.program.clone().map(|(_, stamp)| stamp);

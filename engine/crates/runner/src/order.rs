@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_executor::Outcome;
+use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::Watcher;
 use poolwright_model::intent::{Goal, Intent, SourceName};
 use poolwright_model::plan::Summary;
@@ -33,6 +34,8 @@ pub struct Order {
     pub guards: Vec<Arc<dyn Guard>>,
     basis: Basis,
     pub(crate) backup: BackupPlace,
+    /// For an adoption.
+    pub(crate) login: Option<Arc<UsersLogin>>,
 }
 
 /// What a new plan is held to.
@@ -47,7 +50,11 @@ enum Basis {
 impl Order {
     pub(crate) fn new(cluster: String, intent: Intent, loaded: Option<Loaded>) -> Self {
         let (basis, backup) = (Basis::Nothing, BackupPlace::State);
-        Self { cluster, intent, loaded, guards: Vec::new(), basis, backup }
+        Self { cluster, intent, loaded, guards: Vec::new(), basis, backup, login: None }
+    }
+
+    pub(crate) fn with_login(self, login: UsersLogin) -> Self {
+        Self { login: Some(Arc::new(login)), ..self }
     }
 
     /// Notes how the source was named, so that later commands can read it again.
@@ -213,7 +220,7 @@ impl Runner {
     async fn approved_plan(&self, order: &Order, operator: &mut dyn Operator) -> Result<Planned> {
         let mut planned = self.propose(order).await?;
         operator.show(&planned);
-        refuse_denied(&planned.plan.summary)?;
+        planned.refuse_unless_applicable()?;
         overridden(&planned.plan.summary, operator.overriding())?;
         if operator.approve(&planned).await? == Approval::AfterAsking {
             // The lock keeps out only those who share this state.

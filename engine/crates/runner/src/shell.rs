@@ -1,6 +1,6 @@
 //! A user's own SSH session on a machine.
 
-use poolwright_model::fleet::{SshLogin, Target};
+use poolwright_model::fleet::{SshKey, SshLogin, Target};
 use poolwright_model::site::Site;
 use poolwright_model::state::{MachineRecord, SecretKey, State};
 use poolwright_model::{Failure, Result};
@@ -30,7 +30,7 @@ impl Shell {
         }
         Ok(Self {
             target: record.target()?,
-            login: record.ssh_login(&cluster.spec.ssh, key.into()),
+            login: record.ssh_login(&cluster.spec.ssh, SshKey::Private(key.into())),
         })
     }
 

@@ -20,27 +20,31 @@ pub async fn changed(
     runner: &Runner,
     loaded: &Loaded,
     state: Option<&State>,
-) -> Result<(Vec<(String, Secret)>, BTreeMap<String, u32>)> {
+) -> Result<(Vec<(SecretKey, Secret)>, BTreeMap<String, u32>)> {
     let mut revisions =
         state.map(|state| state.cluster.secret_revisions.clone()).unwrap_or_default();
-    let (mut changed, mut problems) = (Vec::new(), Vec::new());
-    for (name, location) in &loaded.cluster.secrets {
-        let value = match read(location).await {
-            Ok(value) => value,
-            Err(why) => {
-                problems.push(Problem::new(format!("/secrets/{name}"), why));
-                continue;
-            }
-        };
-        let key = SecretKey::supplied(name);
+    let mut changed = Vec::new();
+    for (name, (key, value)) in loaded.cluster.secrets.keys().zip(read_all(loaded).await?) {
         let stored = runner.store.secret(&runner.tenant, &loaded.cluster.name, &key).await?;
         if stored.is_none_or(|stored| stored.expose_secret() != value.expose_secret()) {
             *revisions.entry(name.clone()).or_default() += 1;
-            changed.push((name.clone(), value));
+            changed.push((key, value));
+        }
+    }
+    Ok((changed, revisions))
+}
+
+/// In the document's order.
+pub async fn read_all(loaded: &Loaded) -> Result<Vec<(SecretKey, Secret)>> {
+    let (mut values, mut problems) = (Vec::new(), Vec::new());
+    for (name, location) in &loaded.cluster.secrets {
+        match read(location).await {
+            Ok(value) => values.push((SecretKey::supplied(name), value)),
+            Err(why) => problems.push(Problem::new(format!("/secrets/{name}"), why)),
         }
     }
     match problems.is_empty() {
-        true => Ok((changed, revisions)),
+        true => Ok(values),
         false => Err(loaded.explain(Refusal::Problems(problems))),
     }
 }

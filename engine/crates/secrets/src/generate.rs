@@ -73,7 +73,7 @@ fn random_text(wanted: &RandomText) -> Result<Secret> {
 }
 
 /// The parsers' own errors are dropped, because they quote their input.
-fn extract(wanted: &SuppliedSecret, supplied: &Secret) -> Result<Secret> {
+pub fn extract(wanted: &SuppliedSecret, supplied: &Secret) -> Result<Secret> {
     let unfit = |why: String| Failure::invalid(format!("`secrets.{}` {why}", wanted.name));
     let mut value = supplied.expose_secret().to_vec();
     if let Some(pointer) = &wanted.pointer {

@@ -9,7 +9,7 @@ mod stream;
 mod transform;
 
 pub use certificates::{Certificate, certificates_in, signing_request};
-pub use generate::generate;
+pub use generate::{extract, generate};
 pub use redact::Redactor;
 pub use seal::{DataKey, KeySource};
 pub use stream::Stream;

@@ -32,7 +32,7 @@ const WIT: Files = embed!("vendor/wit": "bootstrap.wit", "common.wit", "steps.wi
 const TYPES: Files =
     embed!("vendor/types": "devices.rs", "facts.rs", "impls.rs", "lib.rs", "offers.rs");
 const SDK: Files = embed!("vendor/sdk":
-    "address.rs", "call.rs", "export.rs", "flavour/declare.rs", "flavour/limits.rs",
+    "address.rs", "call.rs", "export.rs", "flavour/adopted.rs", "flavour/declare.rs", "flavour/limits.rs",
     "flavour/mod.rs", "flavour/step.rs", "flavour/unit.rs", "guard.rs", "kubernetes/flags.rs",
     "kubernetes/mod.rs", "kubernetes/ranges.rs", "layout/addressing.rs", "layout/capacity.rs",
     "layout/mod.rs", "layout/placer.rs", "lib.rs", "linux/check.rs", "linux/diagnose.rs",
@@ -47,7 +47,7 @@ const SDK: Files = embed!("vendor/sdk":
     "sh/kube-vip.sh", "sh/mariadb.sh", "sh/members.sh", "sh/nfs.sh", "sh/packages.sh",
     "sh/prelude.sh", "sh/proxy.sh", "sh/release-vip.sh", "sh/resume.sh", "sh/routes.sh",
     "sh/service-packages.sh", "sh/sources.sh", "sh/system.sh", "sh/update-packages.sh",
-    "sh/withdraw.sh", "size.rs", "testing/mod.rs", "testing/render.rs", "testing/samples.rs",
+    "sh/withdraw.sh", "sh/yaml.sh", "size.rs", "testing/mod.rs", "testing/render.rs", "testing/samples.rs",
     "tree.rs", "worlds.rs"
 );
 const RUST: Files =

@@ -31,7 +31,7 @@ health() {
         etcd) "${ask[@]}" --fail-with-body "$(flag etcd listen-metrics-urls)/health"; return ;;
         kube-apiserver)
             "${ask[@]}" --fail-with-body --cacert "$pki/ca.crt" --cert "$pki/apiserver-kubelet-client.crt" \
-                --key "$pki/apiserver-kubelet-client.key" https://127.0.0.1:6443/readyz
+                --key "$pki/apiserver-kubelet-client.key" --resolve kubernetes:6443:127.0.0.1 https://kubernetes:6443/readyz
             return ;;
         kube-controller-manager) port=10257 ;;
         kube-scheduler) port=10259 ;;

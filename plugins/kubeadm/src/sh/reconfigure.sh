@@ -100,9 +100,4 @@ for component in "${components[@]}"; do converge "$component"; done
 await 75 serves 127.0.0.1:6443 "$pki/apiserver.crt" || die "the API server does not serve $pki/apiserver.crt"
 printf '%s\n' "$wanted" >"$applied"
 
-# Joins and upgrades read this. Its version is the cluster's, which this machine may not have yet.
-local_kubeconfig "$scratch/admin.conf"
-version=$(local_kubectl -n kube-system get configmap kubeadm-config --ignore-not-found \
-    -o 'jsonpath={.data.ClusterConfiguration}' | sed -n 's/^kubernetesVersion: //p')
-quietly kubeadm init phase upload-config kubeadm --kubeconfig "$scratch/admin.conf" \
-    --config "$(with_version "$wanted" "${version:-$(version_of kube-apiserver)}")"
+upload_configuration "$wanted"

@@ -19,7 +19,7 @@ pub const DATABASE: &str = "kubernetes";
 pub const BARRIER: &str = "datastore";
 
 /// Letters and digits, so it needs no escaping in SQL, a URL or an option file.
-const PASSWORD: &str = "database-password";
+pub const PASSWORD: &str = "database-password";
 const PORT: u16 = 3306;
 
 #[derive(Debug, Deserialize, JsonSchema)]

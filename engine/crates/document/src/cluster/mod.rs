@@ -1,6 +1,7 @@
 //! From a cluster document to a [`Cluster`], with every problem on the way.
 
 mod addons;
+mod adopted;
 mod content;
 mod endpoint;
 mod flavour_settings;
@@ -50,6 +51,7 @@ struct Shared<'a> {
     artefacts: BTreeSet<String>,
     /// The endpoint's address, which no machine may have.
     reserved: Option<IpAddr>,
+    is_endpoint_external: bool,
 }
 
 /// The JSON Schema of a cluster file.
@@ -113,6 +115,10 @@ impl Checker<'_> {
             secrets: secrets.keys().cloned().collect(),
             artefacts: artefacts.keys().cloned().collect(),
             reserved: endpoint.as_ref().and_then(endpoint::address),
+            is_endpoint_external: matches!(
+                endpoint,
+                Some(poolwright_model::cluster::Endpoint::Address { .. })
+            ),
         };
         let (mut pools, complete) = self.pools(&file.pools, &shared);
         let numerals = self.flavour_settings(doc, flavour.as_mut(), &mut pools);

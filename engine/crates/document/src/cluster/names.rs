@@ -59,6 +59,8 @@ fn checked_name(cluster: &str, pool: &Pool, ordinal: u32) -> Result<String, Prob
             "give a name for each machine, or a pattern such as `\"{cluster}-{pool}-{n:02}\"`",
         )),
         Ok(name) if name.len() > LONGEST_HOST_NAME => Err(problem(too_long(&name))),
+        // Others may have named their Nodes in full.
+        Ok(name) if !pool.adopt.is_empty() && name.split('.').all(is_dns_label) => Ok(name),
         Ok(name) if !is_dns_label(&name) => Err(problem(format!("`{name}` is no host name"))
             .help("use lower-case letters, digits and hyphens, with no hyphen at either end")),
         Ok(name) => Ok(name),

@@ -195,8 +195,10 @@ impl Checker<'_> {
             ranges.into_iter().partition(|range| network.ipv6.is_some() && range.first().is_ipv6());
         let implied = if ranges.is_empty() { Addressing::Discovered } else { Addressing::Static };
         let addressing = nic.addressing.unwrap_or(implied);
+        // A cluster that was made by hand may have a control plane's own address as its endpoint.
+        let reserved = shared.reserved.filter(|_| !(pool.adopts && shared.is_endpoint_external));
         let [addresses, ipv6_addresses] = [ranges, ipv6_ranges]
-            .map(|ranges| self.usable(&at("addresses"), ranges, network, shared.reserved));
+            .map(|ranges| self.usable(&at("addresses"), ranges, network, reserved));
         let [room, ipv6_room] = [&addresses, &ipv6_addresses].map(|ranges| {
             ranges.iter().fold(0u128, |sum, range| sum.saturating_add(range.count()))
         });

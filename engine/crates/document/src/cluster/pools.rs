@@ -37,6 +37,7 @@ pub struct Extent<'a> {
     pub last_ordinal: u32,
     /// The pool names its own storage, which no host overrides.
     pub own_storage: bool,
+    pub adopts: bool,
     /// As in its hardware.
     pub stated: BTreeSet<String>,
 }
@@ -75,6 +76,7 @@ impl Checker<'_> {
         let complete = pools.len() == expected && machines <= MOST_MACHINES;
         if complete {
             self.machine_names(shared.cluster, &pools);
+            self.each_adopted_once(&pools);
         }
         (pools, complete)
     }
@@ -109,7 +111,7 @@ impl Checker<'_> {
         let stated = stated_options(&merged);
         let written::Pool { role, machines: pool, .. } =
             self.accept(&path, written::Pool::deserialize(merged))?;
-        let written::Region { size, retired, identity, inherited: mut keys } = pool;
+        let written::Region { size, retired, adopt, identity, inherited: mut keys } = pool;
 
         let role = role.unwrap_or_else(|| WORKER.to_owned());
         self.name(&at("role"), &role);
@@ -127,7 +129,7 @@ impl Checker<'_> {
         }
         let machines = size.filter(|size| *size > 0).map_or(0, |size| size + max_surge);
         let last_ordinal = last_ordinal(machines, &retired);
-        let naming = keys.machine_name.take();
+        let (naming, adopt) = (keys.machine_name.take(), self.adopted_ids(&at("adopt"), adopt));
 
         let granted = &self.context.grants.hosts;
         let hosts = self.each(&at("hosts"), keys.hosts.take(), |checker, at, host| {
@@ -151,8 +153,15 @@ impl Checker<'_> {
         let protect = keys.protect.unwrap_or(false);
 
         let own_storage = layers.iter().any(|layer| !layer["storage"].is_null());
-        let extent =
-            Extent { path: &path, role: &role, machines, last_ordinal, own_storage, stated };
+        let extent = Extent {
+            path: &path,
+            role: &role,
+            machines,
+            last_ordinal,
+            own_storage,
+            adopts: !adopt.is_empty(),
+            stated,
+        };
         let hardware = self.hardware(&extent, keys, identity, shared)?;
         let per_host = self.per_host(&extent, &hardware, shared)?;
         Some(Pool {
@@ -161,6 +170,7 @@ impl Checker<'_> {
             role,
             size: size?,
             naming,
+            adopt,
             retired,
             region,
             hosts,

@@ -209,6 +209,9 @@ pub struct Region {
     /// Ordinals that are never used. This is how a named machine is removed.
     #[schemars(inner(range(min = 1)))]
     pub retired: Option<Vec<u32>>,
+    /// The VMIDs or server IDs of machines that exist, for `engine adopt`. The Nth is machine N.
+    #[schemars(length(max = 50_000))]
+    pub adopt: Option<Vec<MachineId>>,
     #[serde(flatten)]
     pub identity: Identity,
     #[serde(flatten)]
@@ -225,6 +228,13 @@ pub struct Identity {
     pub first_mac: Option<Mac>,
     /// Machine N gets the Nth of these.
     pub macs: Option<Vec<Mac>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum MachineId {
+    Vmid(u32),
+    Server(String),
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use poolwright_model::blueprint::versions;
 use poolwright_model::fleet::{self, Purpose, Reply, ShellCall, TalosLogin};
-use poolwright_model::state::{MachineRecord, SecretKey};
+use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::KUBERNETES;
 use poolwright_model::wit::bootstrap::Access;
 use poolwright_model::wit::steps::{Action, Moment, Source, Step, TalosCall, Text};
@@ -38,6 +38,7 @@ impl Asker<'_> {
 
     /// Carries out a step, if it is of a kind that only reads.
     pub async fn step(&self, step: &Step) -> Result<Reply> {
+        let is_inspection = matches!(self.moment, Moment::Inspect | Moment::Credentials);
         let call = match &step.action {
             Action::Run(command) => {
                 let mut argv = Vec::new();
@@ -57,6 +58,21 @@ impl Asker<'_> {
             Action::Talos(TalosCall::ServiceHealth(service)) => {
                 fleet::TalosCall::ServiceHealth(service.clone())
             }
+            // What they give is secret, and only an inspection treats it so.
+            Action::CaptureFile(file) if is_inspection => {
+                return self
+                    .call(&step.title, ShellCall::ReadFile { path: file.path.clone() })
+                    .await;
+            }
+            Action::Talos(TalosCall::Kubeconfig(_)) if is_inspection => {
+                fleet::TalosCall::Kubeconfig
+            }
+            Action::Talos(TalosCall::ReadConfiguration) if is_inspection => {
+                fleet::TalosCall::Configuration
+            }
+            Action::Talos(TalosCall::ReadSecret(_)) if is_inspection => {
+                fleet::TalosCall::SecretsBundle
+            }
             _ => return Err(Failure::plugin(format!("`{}` would change something", step.title))),
         };
         Ok(Reply::success(self.talos(&step.title, call).await?.expose_secret()))
@@ -68,14 +84,20 @@ impl Asker<'_> {
         argv: Vec<String>,
         stdin: Option<Secret>,
     ) -> Result<Reply> {
-        let Look { state, fleet, vault, deadline, .. } = self.look;
-        let key = vault.required(&SecretKey::ssh_key()).await?;
-        let login = self.record.ssh_login(&state.cluster.spec.ssh, key);
-        let call = ShellCall::Ask { argv, stdin, deadline: *deadline };
+        self.call(title, ShellCall::Ask { argv, stdin, deadline: self.look.deadline }).await
+    }
+
+    async fn call(&self, title: &str, call: ShellCall) -> Result<Reply> {
+        let Look { state, fleet, vault, login, .. } = self.look;
+        let login = self.record.ssh_login(&state.cluster.spec.ssh, vault.ssh_key(*login).await?);
         fleet.shell(&self.record.target()?, &login, &self.purpose(title), call).await
     }
 
     pub async fn talos(&self, title: &str, call: fleet::TalosCall) -> Result<Secret> {
+        let (target, purpose) = (self.record.target()?, self.purpose(title));
+        if let Some(login) = self.look.login.and_then(|login| login.talos.as_ref()) {
+            return self.look.fleet.talos(&target, login, &purpose, call).await;
+        }
         let Access::Talos(access) = &self.look.state.cluster.blueprint.access else {
             return Err(Failure::plugin("the flavour declares no access to the Talos API"));
         };
@@ -84,7 +106,7 @@ impl Asker<'_> {
             certificate: self.render(&access.certificate).await?,
             key: self.render(&access.key).await?,
         };
-        self.look.fleet.talos(&self.record.target()?, &login, &self.purpose(title), call).await
+        self.look.fleet.talos(&target, &login, &purpose, call).await
     }
 
     async fn render(&self, text: &Text) -> Result<Secret> {

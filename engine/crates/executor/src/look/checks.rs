@@ -150,7 +150,7 @@ impl Look<'_> {
         if disks.is_empty() { Err(Failure::new("it lists no disk")) } else { Ok(disks) }
     }
 
-    async fn read(
+    pub(super) async fn read(
         &self,
         record: &MachineRecord,
         title: &str,

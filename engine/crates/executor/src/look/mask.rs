@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use poolwright_model::Result;
 use poolwright_model::state::SecretKey;
 use poolwright_model::text::printable;
-use poolwright_model::wit::KUBECONFIG;
 use poolwright_model::wit::bootstrap::{Lifetime, SecretSource};
+use poolwright_model::wit::{KUBECONFIG, REDACTED};
 use regex::Regex;
 
 use super::Look;
@@ -67,8 +67,9 @@ impl Look<'_> {
 }
 
 pub(crate) fn by_shape(text: String) -> String {
-    let hide =
-        |text: String, shape: &Regex| shape.replace_all(&text, "${1}«redacted»${after}").into();
+    let hide = |text: String, shape: &Regex| {
+        shape.replace_all(&text, format!("${{1}}{REDACTED}${{after}}")).into()
+    };
     PATTERNS.iter().fold(text, hide)
 }
 

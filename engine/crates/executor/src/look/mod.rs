@@ -4,6 +4,7 @@
 
 mod ask;
 mod checks;
+mod inspect;
 mod mask;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use poolwright_model::adoption::UsersLogin;
 use poolwright_model::fleet::{Fleet, Kubernetes, NodeStatus};
 use poolwright_model::observation::Seen;
 use poolwright_model::state::{MachineRecord, SecretKey, State};
@@ -26,6 +28,7 @@ use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::checks::{Complaint, Disk, Shortfall};
+pub use self::inspect::Identity;
 pub(crate) use self::mask::by_shape;
 use crate::node::API_PORT;
 use crate::vault::{Attempt, SecretStore, Vault};
@@ -45,6 +48,8 @@ pub struct Look<'a> {
     control_planes: Vec<&'a MachineRecord>,
     fleet: &'a dyn Fleet,
     vault: Vault<'a>,
+    /// In place of the engine's own.
+    login: Option<&'a UsersLogin>,
     /// For each question.
     deadline: Duration,
 }
@@ -56,12 +61,24 @@ impl<'a> Look<'a> {
         fleet: &'a dyn Fleet,
         secrets: &'a dyn SecretStore,
     ) -> Self {
-        Self { state, control_planes, fleet, vault: Vault::new(secrets), deadline: DEADLINE }
+        Self {
+            state,
+            control_planes,
+            fleet,
+            vault: Vault::new(secrets),
+            login: None,
+            deadline: DEADLINE,
+        }
     }
 
     #[must_use]
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    #[must_use]
+    pub fn with_login(self, login: &'a UsersLogin) -> Self {
+        Self { login: Some(login), ..self }
     }
 
     /// What a plan may show of an answer.
@@ -136,7 +153,7 @@ impl<'a> Look<'a> {
         let uses_ssh = self.uses_ssh();
         if uses_ssh {
             // Unsealing it may be slow, and is no fault of the cluster's.
-            self.vault.required(&SecretKey::ssh_key()).await?;
+            self.vault.ssh_key(self.login).await?;
         }
         // A plan stores nothing, so it cannot pin a host key.
         let trusted = self.control_planes.iter().filter(|r| !uses_ssh || r.host_key.is_some());

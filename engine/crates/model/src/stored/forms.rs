@@ -76,11 +76,17 @@ forms! { steps:
     struct CaptureFile { path: String, secret: String }
     struct TalosConfiguration { content: Text, allow_maintenance: bool }
     struct TalosUpgrade { image: String, version: String }
+    struct TalosSecret { secret: String, pointer: String, base64: bool }
+    enum TalosEdit {
+        KubernetesVersion(x: String), SetKubeletFlag(x: (String, String)),
+        UnsetKubeletFlag(x: String)
+    }
     enum TalosCall {
         Version, ApplyConfiguration(x: TalosConfiguration), Bootstrap, Kubeconfig(x: String),
         ServiceHealth(x: String), EtcdMembers, EtcdLeave, EtcdRemoveMember(x: String),
         EtcdSnapshot(x: String), Reset, Upgrade(x: TalosUpgrade), ControlPlaneHealth,
-        RestartService(x: String), WipeData, EtcdRecover, ApplyManifests(x: String)
+        RestartService(x: String), WipeData, EtcdRecover, ApplyManifests(x: String),
+        EditConfiguration(x: TalosEdit), ReadConfiguration, ReadSecret(x: TalosSecret)
     }
     struct KubernetesObject {
         api_version: String, kind: String, namespace: Option<String>, name: String
@@ -102,7 +108,7 @@ forms! { steps:
     enum Moment {
         Prepare, Initialise, Credentials, AfterInitialise, Join, AfterJoin, Observe, Snapshot,
         UpgradeCluster, Upgrade, Leave, Remove, BeforeUpgrade, Withdraw, Resume, Certificates,
-        Renew, UpdatePackages, Diagnose, Reset, Restore, Reconnect
+        Renew, UpdatePackages, Diagnose, Reset, Restore, Reconnect, Inspect
     }
     struct Unit {
         name: String, moment: Moment, mode: Mode, steps: Vec<Step>, clean_up: Vec<Step>,

@@ -2,6 +2,7 @@
 
 mod create;
 mod disks;
+mod handover;
 pub mod poller;
 mod power;
 pub mod supplies;
@@ -188,7 +189,10 @@ impl Work<'_> {
 
     async fn delete_server(&self, server: Server) -> Result<()> {
         let id = server.id.clone();
-        if let Some(volume) = server.volumes.iter().find(|volume| volume.delete_on_termination) {
+        // Others may have made it with a root volume that goes with it.
+        let has_own_root = self.job.machine.adopted && server.image_id().is_empty();
+        let mut doomed = server.volumes.iter().filter(|volume| volume.delete_on_termination);
+        if let Some(volume) = doomed.nth(has_own_root.into()) {
             let volume = &volume.id;
             return Err(Failure::site(format!(
                 "Nova would delete volume {volume} with server {id}"

@@ -27,10 +27,10 @@ pub struct Supplies {
 }
 
 impl Supplies {
-    pub async fn read(api: &Api, owner: &Owner) -> Result<Self> {
-        let (mut catalogue, vip, group_size) = tokio::try_join!(
+    pub async fn read(api: &Api, owner: &Owner, vip: Option<IpAddr>) -> Result<Self> {
+        let (mut catalogue, balancer_ports, group_size) = tokio::try_join!(
             Catalogue::read(api, owner),
-            api.find::<Port>(owner, &[keys::VIP, keys::BALANCER_PORT]),
+            api.find::<Port>(owner, &[keys::BALANCER_PORT]),
             quota::group_size(api),
         )?;
         if catalogue
@@ -40,8 +40,6 @@ impl Supplies {
         {
             catalogue.learn_permissions(&api.list_in_project().await?);
         }
-        let has_balancer =
-            vip.iter().any(|port| catalogue.key_of(port) == Some(keys::BALANCER_PORT));
         let throttles = catalogue.server_groups.iter().filter_map(|group| {
             catalogue.key_of(group)?;
             let strict = !group.policy.starts_with("soft-");
@@ -50,8 +48,8 @@ impl Supplies {
         Ok(Self {
             throttles: throttles.collect(),
             ungrouped: GroupThrottle::new(usize::from(u16::MAX), false),
-            vip: vip.first().filter(|_| !has_balancer).and_then(|port| port.addresses().next()),
-            has_balancer,
+            vip,
+            has_balancer: !balancer_ports.is_empty(),
             group_size,
             catalogue,
         })

@@ -67,6 +67,27 @@ impl<'a> Comparison<'a> {
         self.found
     }
 
+    /// A server that others made keeps what it has, so every edit is for new machines.
+    pub fn of_adopted(mut self) -> Vec<Difference> {
+        self.instance_type();
+        let shown = |machine: &Machine| {
+            let (hardware, options) = (&machine.hardware, machine.hardware.openstack());
+            [
+                ("image", hardware.image.source.name()),
+                ("tags", listed(&hardware.tags)),
+                ("data-disks", listed(hardware.data_disks.iter().map(|disk| disk.size))),
+                ("openstack.open-ports", serde_json::json!(options.open_ports).to_string()),
+                ("openstack.security-groups", listed(&options.security_groups)),
+            ]
+        };
+        for ((field, from), (_, to)) in shown(self.made).into_iter().zip(shown(self.wanted)) {
+            if from != to {
+                self.note(field, from, to, Impact::NewMachinesOnly);
+            }
+        }
+        self.found
+    }
+
     fn note(&mut self, field: &str, from: impl Display, to: impl Display, impact: Impact) {
         let difference = Difference::new(field, from, to, impact);
         if !self.found.contains(&difference) {
@@ -75,7 +96,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// A cloud withdraws instance types and images, which is no change to machines that have them.
-    fn server(&mut self) {
+    fn instance_type(&mut self) {
         let (catalogue, hardware) = (&self.region.catalogue, &self.wanted.hardware);
         let server = self.server;
         let written = hardware.openstack().instance_type.as_deref().unwrap_or_default();
@@ -84,6 +105,12 @@ impl<'a> Comparison<'a> {
             let from = &server.flavor.original_name;
             self.note("openstack.instance-type", from, flavor, Impact::NewMachinesOnly);
         }
+    }
+
+    fn server(&mut self) {
+        self.instance_type();
+        let (catalogue, hardware) = (&self.region.catalogue, &self.wanted.hardware);
+        let server = self.server;
         let (made, options) = (self.made.hardware.openstack(), hardware.openstack());
         let is_on_volume = self.region.storage.at(self.made, 0).is_some();
         if made.boot_volume != options.boot_volume

@@ -83,7 +83,13 @@ impl Draft<'_> {
         let (true, Some(link)) = (self.keep(key), self.link(nic)) else { return };
         let port = region.port(key);
         let is_in_place = is_at(port, catalogue.subnet(nic).ok().flatten(), address);
-        if !is_in_place {
+        // A cluster that was adopted may have come with a port for it, which stays the user's.
+        let holder =
+            catalogue.subnet(nic).ok().flatten().and_then(|it| region.port_at(it.id(), address));
+        let is_held = allowed.is_none()
+            && region.own_servers().next().is_some()
+            && holder.is_some_and(|it| it.device_id.is_empty() && catalogue.key_of(it).is_none());
+        if !is_in_place && !is_held {
             let reason = format!("holds {address} for the API endpoint");
             self.push(Step {
                 uses: &[("port", port.is_none().into())],

@@ -3,6 +3,7 @@
 mod candidate;
 mod differences;
 mod endpoint;
+mod found;
 mod preflight;
 pub mod quota;
 mod region;
@@ -154,7 +155,7 @@ impl Snapshot {
         })
     }
 
-    fn vip(&self) -> Option<IpAddr> {
+    pub fn vip(&self) -> Option<IpAddr> {
         match self.cluster.as_ref()?.endpoint {
             Some(Endpoint::Vip(address)) => Some(address),
             _ => None,
@@ -341,8 +342,12 @@ impl Survey for Snapshot {
         let pod_ranges = self.cluster.iter().flat_map(|cluster| cluster.pod_ranges.clone());
         let made = &record.machine;
         let (footprint, allowed) = (&record.footprint, self.allowed.as_ref());
-        let found = region.storage.differences(server, made, wanted)?;
-        let comparison = Comparison { region, server, made, wanted, footprint, allowed, found };
+        let mut comparison =
+            Comparison { region, server, made, wanted, footprint, allowed, found: Vec::new() };
+        if made.adopted {
+            return Ok(comparison.of_adopted());
+        }
+        comparison.found = region.storage.differences(server, made, wanted)?;
         Ok(comparison.run(&pairs(&region.catalogue, made, pod_ranges, self.vip())))
     }
 

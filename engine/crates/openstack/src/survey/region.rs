@@ -105,7 +105,13 @@ impl Region {
         let mut servers: BTreeMap<_, _> = live.map(|server| (server.id.clone(), server)).collect();
         let (mut marks, mut instances) =
             (BTreeMap::<String, _>::new(), HashMap::<_, Vec<_>>::new());
-        for (id, mark) in servers.iter().filter_map(|(id, s)| Some((id, mark::of_server(s)?))) {
+        let handed_over = scope.records.values().filter(|_| scope.hands_over);
+        let handed_over: HashMap<_, _> = handed_over
+            .filter_map(|it| Some((it.footprint.id.as_ref()?, Mark::new(owner, &it.machine, None))))
+            .collect();
+        let mark_of =
+            |it: &Server| mark::of_server(it).or_else(|| handed_over.get(&it.id).cloned());
+        for (id, mark) in servers.iter().filter_map(|(id, server)| Some((id, mark_of(server)?))) {
             if mark.owner == *owner {
                 instances.entry(mark.instance).or_default().push(id.clone());
             }

@@ -38,7 +38,9 @@ pub fn changes(
             m.hardware.nics.iter().map(|n| keys::subnet(owner, n)).collect::<Vec<_>>()
         };
         let samples: BTreeMap<_, _> = (all.clone())
-            .map(|m| ((region_of(m), &m.pool, links(m), floating_access(m).is_some()), m))
+            .map(|m| {
+                ((region_of(m), &m.pool, links(m), floating_access(m).is_some(), m.adopted), m)
+            })
             .collect();
         let samples: Vec<&Machine> = samples.into_values().collect();
 
@@ -47,11 +49,13 @@ pub fn changes(
         for pool in pools.filter_map(|pool| wanted.cluster.pools.get(pool)) {
             pool.hardware.nics.iter().for_each(|nic| draft.network(wanted, nic));
         }
-        for machine in samples.iter().copied().filter(here) {
+        // An adopted server keeps what others made for it.
+        let is_own = |machine: &&Machine| here(machine) && !machine.adopted;
+        for machine in samples.iter().copied().filter(is_own) {
             draft.keep_wiring(machine);
             draft.endpoint(wanted.cluster, machine);
         }
-        all.clone().filter(here).for_each(|machine| draft.server_group(machine));
+        all.clone().filter(is_own).for_each(|machine| draft.server_group(machine));
         draft.keep_spare_groups(all.filter(here));
         draft.security_groups(wanted, &samples);
     }

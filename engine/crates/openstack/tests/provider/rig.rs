@@ -164,6 +164,7 @@ impl Rig {
             .survey(&Scope {
                 host_labels: &Default::default(),
                 moves_machines: false,
+                hands_over: false,
                 owner: &self.owner,
                 cluster,
                 regions,
@@ -215,6 +216,7 @@ pub fn worker(cluster: &Cluster, ordinal: u32) -> Machine {
         settings: serde_json::json!({}),
         reason: String::new(),
         surge: false,
+        adopted: false,
         protect: false,
     }
 }

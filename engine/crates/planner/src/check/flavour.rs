@@ -224,12 +224,21 @@ impl Checker<'_> {
             )
         });
 
+        let reads_configuration = matches!(
+            step.action,
+            Action::Talos(TalosCall::ReadConfiguration | TalosCall::ReadSecret(_))
+        );
+        self.require(!reads_configuration || unit.moment == Moment::Inspect, || {
+            format!("{place} reads the configuration, which only `inspect` units may")
+        });
+
         for text in texts(&step.action) {
             self.text(&place, text, Some(recipient));
         }
         if let Some(name) = captured(&step.action) {
             let declared = declaration(self.blueprint, name);
             let capturable = [KUBECONFIG, SNAPSHOT].contains(&name)
+                || (unit.moment == Moment::Inspect && declared.is_some())
                 || declared.is_some_and(|secret| secret.source == SecretSource::Captured);
             self.require(capturable, || {
                 format!("{place} captures {name:?}, which is not declared as a captured secret")

@@ -192,6 +192,7 @@ fn any_machine() -> poolwright_model::machine::Machine {
         settings: serde_json::Value::Null,
         reason: String::new(),
         surge: false,
+        adopted: false,
         protect: false,
     }
 }

@@ -379,7 +379,7 @@ impl<'a> Scheduler<'a> {
     }
 }
 
-fn units_of(case: &Case<'_>, moment: Moment) -> Vec<Arc<Unit>> {
+pub fn units_of(case: &Case<'_>, moment: Moment) -> Vec<Arc<Unit>> {
     case.units(moment).map(|hashed| hashed.unit.clone()).collect()
 }
 
@@ -399,7 +399,7 @@ fn founder<'a>(request: &Request<'_>, draft: &'a Draft<'_>) -> Option<&'a str> {
     begun.or_else(|| staying().find(|case| !case.is_left_alone())).map(Case::name)
 }
 
-fn probes(draft: &Draft<'_>) -> BTreeMap<String, Vec<Arc<Unit>>> {
+pub fn probes(draft: &Draft<'_>) -> BTreeMap<String, Vec<Arc<Unit>>> {
     let probe = |case: &Case<'_>| {
         let recipe = case.new.as_ref().map(|new| &new.recipe);
         let recipe = recipe.or(case.old.as_ref().map(|old| &old.recipe))?;

@@ -11,12 +11,13 @@ use poolwright_model::units::Mac;
 use serde::Deserialize;
 
 use super::Worker;
+use crate::api::wire::Number;
 use crate::api::{Api, Error, Kind, Outcome, Params};
 use crate::vm::Vm;
 use crate::vm::settings::discovers;
 
-#[derive(Deserialize)]
-struct Answer {
+#[derive(Default, Deserialize)]
+pub struct Answer {
     result: Vec<Interface>,
 }
 
@@ -31,18 +32,30 @@ struct Interface {
 #[serde(default, rename_all = "kebab-case")]
 struct Address {
     ip_address: String,
+    prefix: Number,
 }
 
 impl Answer {
-    /// The MAC rules out loopback and the pod network; the network rules out link-local addresses.
-    fn addresses(&self, mac: Mac, network: IpNet) -> Vec<IpAddr> {
-        let interfaces = self.result.iter().filter(|nic| nic.hardware_address.parse() == Ok(mac));
-        let addresses = interfaces.flat_map(|nic| &nic.ip_addresses);
-        addresses
-            .filter_map(|a| a.ip_address.parse().ok())
-            .filter(|a| network.contains(a))
-            .collect()
+    /// The MAC rules out loopback and the pod network.
+    pub fn addresses(&self, mac: Mac) -> impl Iterator<Item = IpNet> {
+        let interfaces =
+            self.result.iter().filter(move |nic| nic.hardware_address.parse() == Ok(mac));
+        let read = |it: &Address| {
+            IpNet::new(it.ip_address.parse().ok()?, it.prefix.0.try_into().ok()?).ok()
+        };
+        let is_link_local = |it: &IpNet| match it.addr() {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        interfaces
+            .flat_map(|nic| &nic.ip_addresses)
+            .filter_map(read)
+            .filter(move |it| !is_link_local(it))
     }
+}
+
+pub async fn interfaces(api: &Api, vm: &Vm) -> Outcome<Answer> {
+    api.get(&vm.path("/agent/network-get-interfaces"), Params::none()).await
 }
 
 /// `footprint`, with the addresses that the discovered NICs have now. It fails transiently while
@@ -53,14 +66,15 @@ pub async fn with_leases(
     hardware: &Hardware,
     mut footprint: Footprint,
 ) -> Outcome<Footprint> {
-    let answer = api.get::<Answer>(&vm.path("/agent/network-get-interfaces"), Params::none()).await;
+    let answer = interfaces(api, vm).await;
     let help = "put qemu-guest-agent in the image, or give the pool `addresses`";
     let answer = answer.map_err(|error| transient_if_silent(error, vm, help))?;
     footprint.nics.resize(footprint.nics.len().max(hardware.nics.len()), Nic::default());
     for (index, (spec, nic)) in hardware.nics.iter().zip(&mut footprint.nics).enumerate() {
         if spec.addressing == Addressing::Discovered {
             let network = spec.network.cidr;
-            let found = vm.mac(index).map(|mac| answer.addresses(mac, network)).unwrap_or_default();
+            let found = vm.mac(index).into_iter().flat_map(|mac| answer.addresses(mac));
+            let found = Vec::from_iter(found.map(|it| it.addr()).filter(|it| network.contains(it)));
             // A load balancer may put its own addresses on the same NIC.
             nic.address = nic.address.filter(|a| found.contains(a)).or(found.first().copied());
             if nic.address.is_none() {

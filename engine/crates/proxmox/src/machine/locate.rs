@@ -77,7 +77,6 @@ impl Search<'_> {
             mark.owner == *self.owner && mark.instance == self.machine.instance
         });
         let being_made = matches!(vm.get("lock"), Some("clone" | "create"));
-        let born_with = self.footprint.nics.first().and_then(|nic| nic.mac);
 
         if being_made && (is_ours || notes::in_doubt(self.footprint) == Some(&vm.host)) {
             Location::Unfinished { host: vm.host }
@@ -85,7 +84,7 @@ impl Search<'_> {
             Location::Unknown(format!("VM {id} has been turned into a template"))
         } else if is_ours {
             Location::Ours(Box::new(vm))
-        } else if mark.is_none() && born_with.is_some() && vm.mac(0) == born_with {
+        } else if mark.is_none() && vm.has_mac_of(self.footprint) {
             // Building it again would put two machines on one address.
             Location::Unknown(format!(
                 "VM {id} has this machine's MAC but no mark in its notes; put the notes back from \

@@ -4,6 +4,7 @@ pub mod agent;
 mod configure;
 mod create;
 mod ha;
+mod handover;
 pub mod locate;
 mod migrate;
 pub mod notes;

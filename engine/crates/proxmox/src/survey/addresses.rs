@@ -34,7 +34,7 @@ pub async fn foreign(
     let mut found = Vec::new();
     // A copy of one of ours is for the search for twins to judge.
     let is_ours = |vm: &Vm| {
-        Stamp::all(vm.get("description").unwrap_or_default()).any(|stamp| {
+        Stamp::all(vm.get("description").unwrap_or_default()).chain(vm.stamp.clone()).any(|stamp| {
             (&stamp.mark.owner.tenant, &stamp.mark.owner.cluster) == (&owner.tenant, &owner.cluster)
         })
     };

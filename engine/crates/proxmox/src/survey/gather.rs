@@ -27,6 +27,7 @@ use crate::relocation::Relocator;
 use crate::shared::image::{self, Content, StorageFolder};
 use crate::shared::pool;
 use crate::tags::TagRules;
+use crate::vm::mark::Stamp;
 use crate::vm::{Vm, pci};
 use crate::{Proxmox, vmids};
 
@@ -69,6 +70,12 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
         || may_need_addresses(scope)
         || scope.cluster.is_some_and(|cluster| has_spare_iso(&images, owner, cluster));
     let mut vms = read_vms(api, &catalogue, scope, everything, &BTreeMap::new()).await?;
+    for record in scope.records.values().filter(|_| scope.hands_over) {
+        let vm = notes::vmid(&record.footprint).and_then(|id| vms.get_mut(&id));
+        if let Some(vm) = vm.filter(|vm| vm.stamp.is_none() && vm.has_mac_of(&record.footprint)) {
+            vm.stamp = Some(Stamp::for_existing(owner, &record.machine, vm));
+        }
+    }
     let searches: Vec<_> =
         instances(scope).map(|record| sight(api, &catalogue, &vms, owner, record)).collect();
     let sighted = try_join_all(searches).await?;

@@ -2,7 +2,7 @@
 //! would harm a node. Whatever is not named here stays as it was cloned.
 
 use poolwright_model::Labels;
-use poolwright_model::hardware::Hardware;
+use poolwright_model::hardware::{Bus, Hardware};
 
 use super::settings::{AGENT, BALLOON, CPU_TYPE};
 use super::{Edit, Vm, disks, nics};
@@ -41,6 +41,25 @@ pub fn original_values(template: &Vm, hardware: &Hardware) -> Labels {
             keep(&nics::mtu_field(index), mtu);
         }
         nics::own_options(nic).inspect(|options| keep(&format!("net{index}"), options));
+    }
+    values
+}
+
+/// For the mark of a VM that others made, on which no default may change anything.
+pub fn present_values(vm: &Vm) -> Labels {
+    let mut values = Labels::from([(CPU_TYPE.to_owned(), vm.cpu_type())]);
+    values.extend(vm.has_agent().then(|| (AGENT.to_owned(), "true".to_owned())));
+    if let Some(boot) = vm.boot_disk() {
+        values.insert("disk.discard".to_owned(), "ignore".to_owned());
+        for option in disks::options_of_bus(Bus::Scsi.name()) {
+            values.extend(
+                boot.properties.get(option).map(|it| (format!("disk.{option}"), it.to_owned())),
+            );
+        }
+    }
+    for (key, index) in vm.numbered("net") {
+        let mtu = vm.properties(key, "model").get("mtu").map(str::to_owned);
+        values.extend(mtu.map(|mtu| (nics::mtu_field(index.into()), mtu)));
     }
     values
 }

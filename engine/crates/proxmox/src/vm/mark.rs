@@ -1,11 +1,16 @@
 //! Ownership marks, as one line of a VM's description or of a comment.
 
 use poolwright_model::Labels;
+use poolwright_model::machine::Machine;
 use poolwright_model::mark::{Mark, Owner};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::{Vm, disks, inherited};
+
 const PREFIX: &str = "poolwright: ";
+const NOTE: &str =
+    "Managed by Poolwright, which knows this VM by the next line. Add notes below it.";
 
 /// A VM's mark, and which of its disks are ours to delete.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,10 +46,34 @@ impl Stamp {
         description.lines().filter_map(parse::<Self>)
     }
 
+    /// For a VM that stays as others made it.
+    pub fn for_existing(owner: &Owner, machine: &Machine, vm: &Vm) -> Self {
+        let data =
+            machine.hardware.data_disks.iter().filter_map(|disk| vm.drive(&disks::key(disk)));
+        let own = vm.boot_disk().into_iter().chain(data.filter(|drive| drive.belongs_to(vm.id)));
+        Self {
+            mark: Mark::new(owner, machine, Some(vm.id.to_string())),
+            role: Some(machine.role.clone()),
+            disks: own.map(|drive| drive.key).collect(),
+            inherited: Vec::new(),
+            original: inherited::present_values(vm),
+            used: true,
+        }
+    }
+
     pub fn description(&self) -> String {
-        let note =
-            "Managed by Poolwright, which knows this VM by the next line. Add notes below it.";
-        format!("{note}\n\n{}", line(self))
+        format!("{NOTE}\n\n{}", line(self))
+    }
+
+    pub fn added_to(&self, description: &str) -> String {
+        format!("{}\n\n{}", description.trim_end(), self.description()).trim_start().to_owned()
+    }
+
+    /// What people wrote.
+    pub fn removed_from(&self, description: &str) -> String {
+        let is_ours = |text: &str| parse::<Self>(text).is_some_and(|it| it.mark == self.mark);
+        let lines = description.lines().filter(|text| *text != NOTE && !is_ours(text));
+        Vec::from_iter(lines).join("\n").trim().to_owned()
     }
 
     /// Brings the mark's line up to date, and leaves what people wrote.

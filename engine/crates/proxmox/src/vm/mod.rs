@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use poolwright_model::Problem;
 use poolwright_model::hardware::Hardware;
 use poolwright_model::machine::Nic;
+use poolwright_model::state::Footprint;
 use poolwright_model::units::{Mac, Size};
 use serde::Deserialize;
 use serde_json::Value;
@@ -297,6 +298,10 @@ impl Vm {
     pub fn mac(&self, index: usize) -> Option<Mac> {
         let nic = self.properties(&format!("net{index}"), "model");
         nic.iter().find_map(|(_, value)| value.parse().ok())
+    }
+
+    pub fn has_mac_of(&self, footprint: &Footprint) -> bool {
+        footprint.nics.first().is_some_and(|nic| nic.mac.is_some() && nic.mac == self.mac(0))
     }
 
     /// Each NIC's MAC, and the addresses that cloud-init gives it.

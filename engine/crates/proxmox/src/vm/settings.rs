@@ -48,7 +48,10 @@ pub fn balloon_minimum(vm: &Vm, memory: Size) -> Option<Size> {
 
 fn compare_options(drift: &mut Drift, vm: &Vm, goal: Goal<'_>) {
     let (name, hardware) = (&goal.machine.name, &goal.machine.hardware);
-    if drift.note("name", vm.get("name").unwrap_or(NONE), name, Impact::Live) {
+    // Proxmox's cloud-init would give the guest that host name.
+    if !goal.machine.adopted
+        && drift.note("name", vm.get("name").unwrap_or(NONE), name, Impact::Live)
+    {
         drift.edit.set("name", name);
     }
 

@@ -114,6 +114,7 @@ impl Subject {
             settings: json!({}),
             reason: String::new(),
             surge: false,
+            adopted: false,
             protect: false,
         };
         let footprint = Footprint { host: host.into(), ..Footprint::default() };
@@ -206,6 +207,7 @@ impl Rig {
         let scope = Scope {
             host_labels: &BTreeMap::new(),
             moves_machines: false,
+            hands_over: false,
             abandoned: &[],
             owner: &self.owner,
             cluster: self.cluster.as_ref(),

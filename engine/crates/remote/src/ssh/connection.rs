@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use poolwright_model::failure::{Doing, FailureKind};
-use poolwright_model::fleet::{SshLogin, Target};
+use poolwright_model::fleet::{SshKey, SshLogin, Target};
 use poolwright_model::{Failure, Result};
 use russh::client::Msg;
 use russh::keys::PublicKey;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::keys;
 use crate::dialer::{Dialer, authority};
-use crate::handshake::{Greeting, Session, fingerprint, greet, log_in};
+use crate::handshake::{Greeting, Session, fingerprint, greet, log_in, log_in_with_agent};
 use crate::waiting::{Transient, within};
 
 const PARALLEL_ATTEMPTS: usize = 64;
@@ -94,7 +94,6 @@ impl Connections {
     }
 
     async fn connect(&self, target: &Target, login: &SshLogin) -> Result<Arc<Connection>> {
-        let key = keys::private(&login.private_key)?;
         let pinned = login.host_key.as_deref().map(PublicKey::from_openssh).transpose();
         let pinned = pinned.doing(format!("reading the pinned host key of {}", target.machine))?;
         let address = target.address.to_string();
@@ -110,7 +109,13 @@ impl Connections {
                 return Err(target.changed_host_key().detail(keys));
             }
         };
-        if !log_in(&mut session, &login.user, key, &peer).await? {
+        let accepted = match &login.key {
+            SshKey::Private(key) => {
+                log_in(&mut session, &login.user, keys::private(key)?, &peer).await?
+            }
+            SshKey::Agent => log_in_with_agent(&mut session, &login.user, &peer).await?,
+        };
+        if !accepted {
             return Err(Failure::transient(format!("{peer} refused the login of {}", login.user)).kind(FailureKind::Unauthorized)
                 .help("cloud-init has not made the login: the image lacks it, has it disabled or cannot read its data; or another machine has the address"));
         }

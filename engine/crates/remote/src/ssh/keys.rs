@@ -3,7 +3,7 @@
 use poolwright_model::failure::Doing;
 use poolwright_model::{Result, Secret};
 use russh::keys::ssh_key::LineEnding;
-use russh::keys::{Algorithm, HashAlg, PrivateKey, PublicKey};
+use russh::keys::{Algorithm, HashAlg, PrivateKey, PublicKey, decode_secret_key};
 use secrecy::ExposeSecret;
 
 pub(crate) fn generate() -> Result<Secret> {
@@ -23,16 +23,24 @@ pub fn fingerprint(key: &str) -> Result<String> {
     Ok(key.fingerprint(HashAlg::Sha256).to_string())
 }
 
-pub(super) fn private(key: &Secret) -> Result<PrivateKey> {
-    PrivateKey::from_openssh(key.expose_secret()).doing("reading the engine's SSH key")
+/// Whether a user's own key file can be used.
+pub fn check_ssh_key(key: &Secret) -> Result<()> {
+    let help =
+        "name the private key; add one that has a passphrase to the SSH agent, and name none";
+    private(key).map(drop).map_err(|failure| failure.help(help))
 }
 
-/// A key is revoked whatever options and comment its line has gained, but never the `own` one.
-pub(super) fn edit(file: &str, add: &[String], remove: &[String], own: &str) -> String {
+pub(super) fn private(key: &Secret) -> Result<PrivateKey> {
+    decode_secret_key(&String::from_utf8_lossy(key.expose_secret()), None)
+        .doing("reading the SSH key")
+}
+
+/// A key is revoked whatever options and comment its line has gained, but never the one to `keep`.
+pub(super) fn edit(file: &str, add: &[String], remove: &[String], keep: Option<&str>) -> String {
     let mut lines: Vec<&str> = file.lines().collect();
     lines.retain(|line| {
         let key = identity(line);
-        key == identity(own) || !remove.iter().any(|removed| identity(removed) == key)
+        Some(key) == keep.map(identity) || !remove.iter().any(|removed| identity(removed) == key)
     });
     for line in add.iter().map(|line| line.trim()) {
         if !lines.contains(&line) {
@@ -60,7 +68,7 @@ mod tests {
         let remove = ["ssh-rsa AAAAold laptop".to_owned(), "ssh-ed25519 AAAAown".to_owned()];
         let add = ["ssh-rsa AAAAnew".to_owned(), "ssh-rsa AAAAother".to_owned()];
         assert_eq!(
-            edit(file, &add, &remove, "ssh-ed25519 AAAAown poolwright"),
+            edit(file, &add, &remove, Some("ssh-ed25519 AAAAown poolwright")),
             "# AAAAold\nssh-ed25519 AAAAown\nssh-rsa AAAAother\nssh-rsa AAAAnew\n"
         );
     }

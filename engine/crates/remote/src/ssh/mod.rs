@@ -7,7 +7,9 @@ mod snapshot;
 mod terminal;
 mod upload;
 
-use poolwright_model::fleet::{DetachedCommand, Purpose, Reply, ShellCall, SshLogin, Target};
+use poolwright_model::fleet::{
+    DetachedCommand, Purpose, Reply, ShellCall, SshKey, SshLogin, Target,
+};
 use poolwright_model::text::sha256;
 use poolwright_model::{Failure, Result};
 use secrecy::ExposeSecret;
@@ -26,7 +28,10 @@ impl Shell<'_> {
     pub(crate) async fn call(&self, purpose: &Purpose, call: ShellCall) -> Result<Reply> {
         match call {
             ShellCall::AwaitBoot => self.await_boot().await,
-            ShellCall::AuthorizeKeys { add, remove } => self.authorize(&add, &remove).await,
+            ShellCall::AuthorizeKeys { add, remove } => {
+                self.authorize(&add, &remove, self.own_key()?.as_deref()).await
+            }
+            ShellCall::RevokeOwnKey => self.authorize(&[], self.own_key()?.as_slice(), None).await,
             ShellCall::WriteFile { path, mode, content } => {
                 let content = content.expose_secret();
                 let arguments = ["write_file", absolute(&path)?, &octal(mode), &sha256(content)];
@@ -91,13 +96,25 @@ impl Shell<'_> {
         })
     }
 
-    async fn authorize(&self, add: &[String], remove: &[String]) -> Result<Reply> {
+    fn own_key(&self) -> Result<Option<String>> {
+        match &self.login.key {
+            SshKey::Private(key) => keys::public(key).map(Some),
+            SshKey::Agent => Ok(None),
+        }
+    }
+
+    async fn authorize(
+        &self,
+        add: &[String],
+        remove: &[String],
+        keep: Option<&str>,
+    ) -> Result<Reply> {
         let read = self.helper(Privilege::Login, &["read_keys"], &[]).await?;
         if read.status != 0 {
             return Ok(read.into_reply());
         }
         let before = String::from_utf8_lossy(&read.stdout);
-        let after = keys::edit(&before, add, remove, &keys::public(&self.login.private_key)?);
+        let after = keys::edit(&before, add, remove, keep);
         if after == before {
             return Ok(Reply::success(""));
         }

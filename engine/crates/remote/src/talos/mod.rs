@@ -8,6 +8,7 @@ mod recovery;
 mod redact;
 mod resources;
 mod static_pods;
+pub mod talosconfig;
 mod tls;
 mod upgrade;
 
@@ -88,6 +89,22 @@ pub async fn call(
             nothing(static_pods::check(&mut node.connect().await?).await?)
         }
         TalosCall::RestartService(id) => nothing(node.restart(id).await?),
+        TalosCall::EditConfiguration(edit) => {
+            let present = resources::documents(&mut node.connect().await?).await?;
+            let edited = configuration::edited(present.clone(), &edit);
+            if edited != present {
+                node.configure(&configuration::text(&edited).into(), false, false).await?;
+            }
+            Vec::new()
+        }
+        TalosCall::Configuration => {
+            configuration::text(&resources::documents(&mut node.connect().await?).await?)
+        }
+        TalosCall::SecretsBundle => {
+            let documents = resources::documents(&mut node.connect().await?).await?;
+            configuration::secrets_bundle(&documents).to_string().into_bytes()
+        }
+        TalosCall::Identity => readings::identity(&mut node.connect().await?).await?.into_bytes(),
         TalosCall::Clock => {
             format!("{}\n", Clock::read(&mut node.connect().await?).await?.now).into_bytes()
         }

@@ -51,6 +51,15 @@ async fn number(api: &mut Connection, path: &str, find: fn(&str) -> Option<&str>
         .ok_or_else(|| Failure::transient(format!("the machine's {path} cannot be understood")))
 }
 
+/// The boot ID, and then each link's MAC.
+pub async fn identity(api: &mut Connection) -> Result<String> {
+    let mut words = String::from_utf8_lossy(&super::boot_id(api).await?).into_owned();
+    for link in resources::Kind("network", "LinkStatuses.net.talos.dev").list(api).await? {
+        words.extend(link.content()["hardwareAddr"].as_str().map(|mac| format!("\n{mac}")));
+    }
+    Ok(words)
+}
+
 /// Each device once, at the first place where it is mounted.
 pub async fn disks(api: &mut Connection) -> Result<String> {
     let reply: MountsResponse = api.unary("Mounts", ()).await.map_err(failure)?;

@@ -70,6 +70,11 @@ pub async fn configuration(api: &mut Connection) -> Result<Resource> {
     found.ok_or_else(|| Failure::transient("Talos has not loaded its configuration"))
 }
 
+pub async fn documents(api: &mut Connection) -> Result<Vec<Value>> {
+    super::configuration::documents(configuration(api).await?.spec.yaml.as_bytes())
+        .ok_or_else(|| Failure::step("the machine's configuration is not valid YAML"))
+}
+
 /// Talos acknowledges a configuration before it acts on it. Until then, all that it reports as
 /// healthy is healthy with the one before.
 pub async fn check_handover(api: &mut Connection) -> Result<()> {

@@ -11,6 +11,7 @@ use poolwright_model::fleet::Kubernetes;
 use poolwright_model::hardware::Artefact;
 use poolwright_model::object::Object;
 use poolwright_model::outlook::Need;
+use poolwright_model::state::SecretKey;
 use poolwright_model::yaml::merge;
 use poolwright_model::{Failure, Problem, Result, Secret};
 use poolwright_planner::{self as planner, Refusal};
@@ -34,7 +35,7 @@ impl Runner {
     pub(crate) async fn read_addons(
         &self,
         mut inputs: Inputs,
-        supplied: &[(String, Secret)],
+        supplied: &[(SecretKey, Secret)],
         api: Option<&dyn Kubernetes>,
         warnings: &mut Vec<String>,
     ) -> Result<(Inputs, Addons)> {

@@ -34,14 +34,14 @@ impl Values {
     pub async fn with_secrets(
         runner: &Runner,
         inputs: &Inputs,
-        supplied: &[(String, Secret)],
+        supplied: &[(SecretKey, Secret)],
     ) -> Result<Self> {
         let mut values =
             Self { secrets: BTreeMap::new(), facts: BTreeMap::new(), hidden: Hidden::default() };
         for (name, revision) in &inputs.revisions {
             let key = SecretKey::supplied(name);
             let stored = runner.store.secret(&runner.tenant, &inputs.owner.cluster, &key).await?;
-            let new = supplied.iter().filter(|(other, _)| other == name).map(|(_, value)| value);
+            let new = supplied.iter().filter(|(other, _)| *other == key).map(|(_, value)| value);
             for value in stored.iter().chain(new).map(ExposeSecret::expose_secret) {
                 values.hidden.add(value);
                 values.secrets.insert(name.clone(), (as_meant(value).to_vec().into(), *revision));

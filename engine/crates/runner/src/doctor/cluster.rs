@@ -235,7 +235,7 @@ fn repeat(Intent { goal, options }: &Intent) -> Option<String> {
             words.extend(update_packages.then_some("--update-packages"));
         }
         Goal::Evacuate { host } => words.push(host),
-        Goal::Converge | Goal::Renew => {}
+        Goal::Converge | Goal::Renew | Goal::Adopt | Goal::Release => {}
         Goal::Backup | Goal::Restore { .. } | Goal::Destroy => return None,
     }
     let flags = [

@@ -31,13 +31,20 @@ same_shape!(
     given steps,
     sources: [PublicEndpoint, PublicAddress],
     artefacts: [Snapshot],
-    talos: [ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover, ApplyManifests(x)],
+    talos: [
+        ControlPlaneHealth, RestartService(x), WipeData, EtcdRecover, ApplyManifests(x),
+        EditConfiguration(x), ReadConfiguration, ReadSecret(x)
+    ],
     impacts: [Drain],
     moments: [
         BeforeUpgrade, Withdraw, Resume, Certificates, Renew, UpdatePackages, Diagnose, Reset,
-        Restore, Reconnect
+        Restore, Reconnect, Inspect
     ]
 );
+convert! { steps:
+    struct TalosSecret { secret, pointer, base64 }
+    enum TalosEdit { KubernetesVersion(x), SetKubeletFlag(x), UnsetKubeletFlag(x) }
+}
 same_shape!(given bootstrap);
 convert! { returned guarding:
     enum Severity { Warn, Deny, NeedsApproval }

@@ -40,6 +40,7 @@ pub(crate) struct ClusterModel {
     pub aged: Option<Age>,
     /// The API refuses kubeconfigs with a lower serial.
     pub oldest_kubeconfig: Option<u64>,
+    pub later_ids: BTreeSet<Uuid>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ impl GuestCall<'_> {
         }
         let is_edited = self.world.faults.edited_files.contains(&self.target.machine);
         Reply::success(match self.purpose.title.as_str() {
+            "identify the machine" => self.world.identity(self.guest),
             "read the clock" => self.clock(),
             "measure the disks" => {
                 let (size, available) = self.disk();

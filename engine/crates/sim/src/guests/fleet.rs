@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use poolwright_model::fleet::{
-    DetachedCommand, Ending, Fleet, Kubernetes, Purpose, Reply, ShellCall, SshLogin, TalosCall,
-    TalosLogin, Target,
+    DetachedCommand, Ending, Fleet, Kubernetes, Purpose, Reply, ShellCall, SshKey, SshLogin,
+    TalosCall, TalosLogin, Target,
 };
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Failure, Result, Secret};
@@ -61,6 +61,9 @@ impl Fleet for Guests {
             }
             ShellCall::AuthorizeKeys { add, remove } => {
                 caller.call(|on| Ok(on.authorize(add, &remove)))
+            }
+            ShellCall::RevokeOwnKey => {
+                caller.call(|on| Ok(on.authorize(Vec::new(), engines_key(login).as_slice())))
             }
             ShellCall::WriteFile { path, .. } => {
                 caller.call(|on| Ok(on.receive("write-file", path)))
@@ -119,25 +122,36 @@ impl Fleet for Guests {
     }
 }
 
+/// None for a real key. That is the user's own, which every guest takes.
+fn engines_key(login: &SshLogin) -> Option<String> {
+    let SshKey::Private(key) = &login.key else { return None };
+    placeholders::is_private_key(key.expose_secret())
+        .then(|| placeholders::public_key(key.expose_secret()))
+}
+
 impl World {
     /// Returns the guest and its host key.
     fn log_in(&mut self, target: &Target, login: &SshLogin) -> Result<(u64, String)> {
         let (guest, machine) = (self.reach(target)?, &target.machine);
-        let mut host_key =
-            placeholders::public_key(format!("{} {guest}", target.instance).as_bytes());
-        if self.guests.get(&guest).is_some_and(|guest| guest.host_key.is_none()) {
-            self.guests.get_or_default(guest).host_key = Some(host_key.clone());
-        }
+        let mut host_key = match self.guests.get(&guest).and_then(|guest| guest.host_key.clone()) {
+            Some(known) => known,
+            None => {
+                let new =
+                    placeholders::public_key(format!("{} {guest}", target.instance).as_bytes());
+                self.guests.get_or_default(guest).host_key.insert(new).clone()
+            }
+        };
         if self.faults.impostors.contains(machine) {
             host_key = placeholders::public_key(machine.as_bytes());
         }
         if login.host_key.as_ref().is_some_and(|pinned| *pinned != host_key) {
             return Err(target.changed_host_key());
         }
-        let key = placeholders::public_key(login.private_key.expose_secret());
         let keys = self.guests.get(&guest).and_then(|guest| guest.authorized_keys.as_ref());
         let user = self.vm_of(guest).and_then(|vm| vm.get("ciuser"));
-        if keys.is_some_and(|keys| !keys.iter().any(|line| line.contains(&key)))
+        if keys
+            .zip(engines_key(login))
+            .is_some_and(|(keys, key)| !keys.iter().any(|line| line.contains(&key)))
             || user.is_some_and(|user| user != login.user)
         {
             return Err(Failure::unauthorized(format!(
@@ -166,6 +180,7 @@ impl Caller<'_> {
                 Some(login) => world.log_in(target, login)?.0,
                 None => world.reach(target)?,
             };
+            let purpose = &Purpose { cluster: world.first_id(guest, purpose), ..purpose.clone() };
             act(&mut GuestCall { world, guest, target, purpose })
         })
     }
@@ -213,7 +228,9 @@ impl GuestCall<'_> {
     fn read_file(&mut self, path: String) -> Result<Reply> {
         let is_pem = path.ends_with(".crt") || path.ends_with(".pem");
         let content = if is_pem { self.lasting_certificate(&path) } else { self.captured(&path) };
-        self.record("read-file", vec![path]);
+        if self.purpose.moment != Moment::Inspect {
+            self.record("read-file", vec![path]);
+        }
         content.map(Reply::success)
     }
 
@@ -310,6 +327,9 @@ impl GuestCall<'_> {
         let answer = match self.purpose.moment {
             Moment::Certificates => Ok(self.certificates()?),
             Moment::Diagnose => return Ok(self.examine(argv)),
+            // It has no settings to show.
+            Moment::Inspect => Ok(String::new()),
+            Moment::Credentials => Ok(self.kubeconfig()?),
             _ => self.world.observe(self.guest, self.purpose.cluster),
         };
         Ok(answer.map_or_else(failed, Reply::success))

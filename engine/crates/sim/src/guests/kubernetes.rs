@@ -207,7 +207,6 @@ impl Kubernetes for Api {
 
 fn status_of(world: &World, node: &Node) -> NodeStatus {
     let ready = world.is_ready(node);
-    let boots = world.vm_of(node.serial).map_or(0, |vm| vm.boots);
     let talos = world.guests.get(&node.serial).and_then(|guest| guest.talos_version.as_ref());
     NodeStatus {
         ready,
@@ -219,6 +218,6 @@ fn status_of(world: &World, node: &Node) -> NodeStatus {
         pressures: Vec::from_iter(
             world.faults.full_disks.contains(&node.name).then(|| "DiskPressure".to_owned()),
         ),
-        boot_id: Uuid::from_u64_pair(node.serial, boots.into()).to_string(),
+        boot_id: world.boot_id(node.serial),
     }
 }

@@ -102,7 +102,14 @@ impl World {
                 && vm.uuids().any(|uuid| uuid == target.instance)
                 && vm.static_address(0).is_none_or(|own| own.addr() == target.address)
         });
-        let Some(vm) = answering.min_by_key(|vm| vm.serial) else {
+        let released = || {
+            let guests = self.guests.values().filter_map(|guest| self.vms.get(&guest.vmid));
+            guests.filter(|vm| self.has_booted(vm) && vm.uuids().next().is_none()).find(|vm| {
+                let own = vm.static_address(0).or(vm.leases.get(&0).copied());
+                own.is_some_and(|own| own.addr() == target.address)
+            })
+        };
+        let Some(vm) = answering.min_by_key(|vm| vm.serial).or_else(released) else {
             let Target { machine, address, .. } = target;
             return Err(Failure::unreachable(format!("{machine} does not answer at {address}")));
         };
@@ -119,6 +126,34 @@ impl World {
             self.guests.insert(serial, guest);
         }
         Ok(serial)
+    }
+
+    /// An adoption gives a cluster a new ID, and guests go on knowing it by its first.
+    fn first_id(&mut self, guest: u64, purpose: &Purpose) -> Uuid {
+        let id = purpose.cluster;
+        if self.clusters.contains_key(&id) {
+            return id;
+        }
+        if let Some((first, _)) = self.clusters.iter().find(|(_, it)| it.later_ids.contains(&id)) {
+            return *first;
+        }
+        let is_inspection = matches!(purpose.moment, Moment::Inspect | Moment::Credentials);
+        let joined = self.guests.get(&guest).and_then(|guest| guest.cluster);
+        let Some(first) = joined.filter(|_| is_inspection) else { return id };
+        self.clusters.get_or_default(first).later_ids.insert(id);
+        first
+    }
+
+    fn boot_id(&self, guest: u64) -> String {
+        let boots = self.vm_of(guest).map_or(0, |vm| vm.boots);
+        Uuid::from_u64_pair(guest, boots.into()).to_string()
+    }
+
+    /// Its boot ID and its MACs.
+    fn identity(&self, guest: u64) -> String {
+        let nics = self.vm_of(guest).into_iter().flat_map(Vm::nics);
+        let macs = nics.filter_map(|(_, nic)| Some(nic.get("macaddr")?.to_owned()));
+        Vec::from_iter([self.boot_id(guest)].into_iter().chain(macs)).join("\n")
     }
 
     fn vm_of(&self, guest: u64) -> Option<&Vm> {

@@ -23,6 +23,11 @@ pub fn private_key() -> String {
     format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
 }
 
+pub fn is_private_key(key: &[u8]) -> bool {
+    let body = key.split(|byte| *byte == b'\n').nth(1).unwrap_or_default();
+    STANDARD.decode(body).is_ok_and(|body| body.starts_with(b"simulated "))
+}
+
 /// A well-formed public key that depends only on `seed`.
 pub fn public_key(seed: &[u8]) -> String {
     let blob = [&b"\0\0\0\x0bssh-ed25519\0\0\0\x20"[..], &Sha256::digest(seed)[..]].concat();

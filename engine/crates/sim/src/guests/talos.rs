@@ -1,7 +1,7 @@
 //! The Talos API, as guests answer it.
 
 use poolwright_model::fleet::TalosCall;
-use poolwright_model::wit::steps::Moment;
+use poolwright_model::wit::steps::{Moment, TalosEdit};
 use poolwright_model::{Failure, Result};
 use secrecy::ExposeSecret;
 
@@ -65,7 +65,7 @@ impl GuestCall<'_> {
         }
         // Plans and the doctor ask too, and leave no trace.
         match self.purpose.moment {
-            Moment::Observe | Moment::Certificates => {}
+            Moment::Observe | Moment::Certificates | Moment::Inspect => {}
             Moment::Diagnose if matches!(call, TalosCall::LogTail(_)) => {}
             Moment::Diagnose => self.check()?,
             _ => {
@@ -157,6 +157,13 @@ impl GuestCall<'_> {
                 upgraded.talos_version = Some(version.clone());
                 upgraded.talos_installer = Some(installer.to_owned());
             }
+            TalosCall::EditConfiguration(edit) => {
+                world.disturb(cluster, &purpose.subject);
+                if matches!(edit, TalosEdit::KubernetesVersion(_)) {
+                    world.set_kubelet_version(guest, purpose);
+                }
+            }
+            TalosCall::Identity => return Ok(world.identity(guest)),
             TalosCall::Manifests => return Ok(COREDNS.to_owned()),
             TalosCall::Clock => return Ok(self.clock()),
             TalosCall::Disks => {
@@ -188,6 +195,10 @@ fn describe(call: &TalosCall) -> (&'static str, Option<&String>) {
         TalosCall::WipeData => ("wipe-data", None),
         TalosCall::EtcdRecover(_) => ("etcd-recover", None),
         TalosCall::Manifests => ("manifests", None),
+        TalosCall::EditConfiguration(_) => ("edit-configuration", None),
+        TalosCall::Configuration => ("configuration", None),
+        TalosCall::SecretsBundle => ("secrets-bundle", None),
+        TalosCall::Identity => ("identity", None),
         TalosCall::Clock => ("clock", None),
         TalosCall::Disks => ("disks", None),
         TalosCall::LogTail(service) => ("log-tail", Some(service)),

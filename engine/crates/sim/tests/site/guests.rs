@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_model::fleet::{
-    DetachedCommand, Ending, Purpose, Reply, ShellCall, SshLogin, Target,
+    DetachedCommand, Ending, Purpose, Reply, ShellCall, SshKey, SshLogin, Target,
 };
 use poolwright_model::snapshot::{SnapshotSink, SnapshotSource};
 use poolwright_model::wit::bootstrap::Datastore;
@@ -91,8 +91,8 @@ impl Site {
         let (fleet, machine) = (self.sim.fleet(), format!("m{vmid}"));
         let address = [192, 0, 2, 1].into();
         let target = Target { machine: machine.clone(), instance: instance(vmid), address };
-        let private_key = Arc::new(fleet.generate_ssh_key()?);
-        let mut login = SshLogin { user: "me".into(), port: 22, private_key, host_key: None };
+        let key = SshKey::Private(Arc::new(fleet.generate_ssh_key()?));
+        let mut login = SshLogin { user: "me".into(), port: 22, key, host_key: None };
         login.host_key = Some(fleet.host_key(&target, &login).await?);
         let purpose = Purpose {
             ends_unit: true,

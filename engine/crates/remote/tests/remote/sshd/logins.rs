@@ -34,7 +34,10 @@ async fn a_key_is_refused_for_now_until_it_is_authorised_and_again_once_revoked(
     let machine = Machine::start().await;
     let key = machine.remote.generate_ssh_key().unwrap();
     let line = machine.remote.public_ssh_key(&key).unwrap();
-    let other = SshLogin { private_key: Arc::new(key), ..machine.login.clone() };
+    let other = SshLogin {
+        key: poolwright_model::fleet::SshKey::Private(Arc::new(key)),
+        ..machine.login.clone()
+    };
     let knock = || machine.remote.host_key(&machine.target, &other);
 
     assert!(knock().await.unwrap_err().transient);

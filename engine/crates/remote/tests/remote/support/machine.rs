@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use poolwright_model::Result;
 use poolwright_model::fleet::{
-    DetachedCommand, Fleet, Purpose, Reply, ShellCall, SshLogin, Target,
+    DetachedCommand, Fleet, Purpose, Reply, ShellCall, SshKey, SshLogin, Target,
 };
 use poolwright_model::grants::Grants;
 use poolwright_model::wit::bootstrap::Datastore;
@@ -62,11 +62,11 @@ impl Machine {
             login: SshLogin {
                 user: "tester".into(),
                 port,
-                private_key: Arc::new(key),
+                key: SshKey::Private(Arc::new(key)),
                 host_key: None,
             },
         };
-        let key = &machine.login.private_key;
+        let SshKey::Private(key) = &machine.login.key else { unreachable!() };
         machine.put("client", 0o600, &text(key));
         machine.put("client.pub", 0o644, &(machine.remote.public_ssh_key(key).unwrap() + "\n"));
         let config = format!(
