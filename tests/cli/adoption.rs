@@ -41,12 +41,11 @@ fn a_running_cluster_is_adopted_as_it_is_and_released_as_it_was() {
     demo.run("").refused(&["have yet to be adopted", "engine adopt"]);
     assert_eq!(demo.site().vms(), vms);
 
-    let steps = demo.steps_during(|| drop(demo.sim("adopt --yes").success()));
-    assert!(
-        steps.iter().all(|step| [Moment::Snapshot, Moment::Prepare].contains(&step.moment)),
-        "{steps:#?}"
-    );
-    assert_eq!(steps[0].moment, Moment::Snapshot);
+    let mut steps = demo.steps_during(|| drop(demo.sim("adopt --yes").success()));
+    steps.retain(|step| ![Moment::Credentials, Moment::Observe].contains(&step.moment));
+    let mut moments = Vec::from_iter(steps.iter().map(|step| step.moment));
+    moments.dedup();
+    assert_eq!(moments, [Moment::Snapshot, Moment::Prepare]);
     assert_eq!(hardware(&demo), before);
     assert_eq!(demo.site().authorized_keys(100).unwrap().len(), 1);
     demo.assert_settled();
@@ -57,7 +56,7 @@ fn a_running_cluster_is_adopted_as_it_is_and_released_as_it_was() {
     demo.sim("release --yes").success();
     assert_eq!(demo.site().vms(), vms);
     assert_eq!(demo.site().authorized_keys(100).unwrap(), [""; 0]);
-    demo.sim("status").refused(&["no cluster"]);
+    assert!(demo.sim("status").success().stderr.contains("no cluster"));
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn the_state_of_the_openstack_module_gives_a_file_that_plans() {
         subnet(&outside, "203.0.113.0/24"),
     ];
     for server in attributes(&state, "openstack_compute_instance_v2") {
-        for nic in items(&server["network"]) {
+        for nic in items(&server["network"]).filter(|nic| nic["fixed_ip_v4"] != "") {
             let address = text(&nic["fixed_ip_v4"]);
             let subnet =
                 subnets.iter().find(|it| text(&it["cidr"])[..10] == address[..10]).unwrap();

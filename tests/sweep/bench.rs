@@ -133,7 +133,10 @@ impl Bench {
                 let lease = bench.store.lock(LOCAL_TENANT, NAME, "copy").await.unwrap();
                 lease.save_cluster(&cluster).await.unwrap();
             }
-            None => bench.add_stranger(100, &format!("{NAME}-control-1")),
+            None if bench.strangers.is_empty() => {
+                bench.add_stranger(100, &format!("{NAME}-control-1"));
+            }
+            None => {}
         }
         bench
     }

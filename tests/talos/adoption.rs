@@ -53,6 +53,7 @@ fn a_cluster_is_adopted_with_its_talosconfig_and_its_configurations_are_only_edi
         assert!(cluster.talos.world().events.iter().all(|(_, event)| *event == Snapshot));
         assert_eq!(cluster.configuration(WORKER_1).text, configured);
 
+        cluster.document["pools"]["control"]["image"] = json!({ "template": "debian-12" });
         cluster.engine(&format!("replace {CONTROL_1} --yes"));
         let [new, old] = [CONTROL_1, "demo-control-2"].map(|name| cluster.configuration(name));
         for secret in [

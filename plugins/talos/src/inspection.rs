@@ -21,6 +21,7 @@ const NOT_COMPARED: &[&str] = &[
     "DHCPv4Config",
     "DHCPv6Config",
     "HostnameConfig",
+    "KubeNodeConfig.labels.topology.kubernetes.io/",
     "KubeNodeConfig.nodeIP",
     "Layer2VIPConfig",
     "LinkAliasConfig",
@@ -46,6 +47,7 @@ const NOT_COMPARED: &[&str] = &[
     "machine.network.hostname",
     "machine.network.interfaces",
     "machine.network.nameservers",
+    "machine.nodeLabels.topology.kubernetes.io/",
     "persist",
 ];
 

@@ -135,7 +135,7 @@ pub fn no_such_machine<'a>(name: &str, known: impl IntoIterator<Item = &'a str>)
 
 /// A state from before the cluster came up has no way into it, and would build it again.
 fn refuse_too_old(state: &State, survey: &dyn Survey) -> Option<Problem> {
-    if state.cluster.can_be_asked() {
+    if state.cluster.can_be_asked() || state.cluster.handover.is_some() {
         return None;
     }
     let is_node = |marked: &Marked| {

@@ -257,7 +257,9 @@ fn schedule(
         ends.extend(chain.end());
     }
     if contacts {
-        graph.add(cluster, Operation::Record(Milestone::Adopted), ends);
+        let mut last = Chain::new(cluster, &ends);
+        last.then(&mut graph, Operation::AwaitApi);
+        last.then(&mut graph, Operation::Record(Milestone::Adopted));
     }
     (graph.finish().expect("only a flavour's barriers can form a cycle"), changes)
 }

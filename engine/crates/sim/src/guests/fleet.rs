@@ -90,7 +90,7 @@ impl Fleet for Guests {
                 caller.call(|on| {
                     on.record("send-snapshot", vec![path]);
                     let sent = on.check_faults(|faults| &faults.failing_steps);
-                    Ok(done(sent.and_then(|()| on.world.load(on.guest, purpose, snapshot))))
+                    Ok(done(sent.and_then(|()| on.world.load(on.guest, on.purpose, snapshot))))
                 })
             }
         }
