@@ -14,6 +14,7 @@ const IMPORT: &str =
 fn running() -> Demo {
     let demo = Demo::built(&[("size: 1", "size: 3")]);
     demo.sim("release --yes").success();
+    (100..105).for_each(|vmid| demo.site().edit_vm(vmid, "tags", Some("k8s")));
     demo.write("cluster.yaml", demo.sim(IMPORT).success().stdout);
     demo.set("{ address: \"192.168.0.201:6443\" }", "{ vip: 192.168.0.200 }");
     demo

@@ -98,5 +98,5 @@ fn a_cluster_from_the_installer_is_adopted_maintained_and_released() {
     cluster.assert_settled();
 
     cluster.engine(&["release", "--yes"]);
-    assert_eq!(cluster.sh("server-2", "cat ~operator/.ssh/authorized_keys").lines().count(), 1);
+    assert_eq!(cluster.sh("server-2", "cat ~owner/.ssh/authorized_keys").lines().count(), 1);
 }

@@ -111,14 +111,15 @@ fn differences_are_refused_with_the_value_to_write(site: &Site) {
         ],
     );
     let flags = "api-server-args: { event-ttl: 2h, service-node-port-range: 20000-22767 }";
-    let settings = format!(
-        "  settings:\n    install: present\n    extra-sans: [api.example.org]\n    {flags}\n"
-    );
+    let kubelet =
+        "kubelet-args: { eviction-hard: memory.available<50Mi, image-gc-high-threshold: '100' }";
+    let settings = ["install: present", "extra-sans: [api.example.org]", flags, kubelet];
+    let settings = format!("  settings:\n    {}\n", settings.join("\n    "));
     site.edit("cluster.yaml", "  settings:\n", &settings);
     for node in &NODES[..4] {
         site.lab.sh(
             node,
-            "test ! -e /etc/poolwright && test $(wc -l <~operator/.ssh/authorized_keys) = 1",
+            "test ! -e /etc/poolwright && test $(wc -l <~owner/.ssh/authorized_keys) = 1",
         );
     }
 }
@@ -161,8 +162,8 @@ fn it_grows_and_is_upgraded_with_its_flags(site: &Site) {
     site.edit("cluster.yaml", "[\"10.77.0.21\"]", "10.77.0.21-10.77.0.29");
     site.edit(
         "cluster.yaml",
-        "user: \"operator\"",
-        "user: operator, authorized-keys-file: users-key.pub",
+        "user: \"owner\"",
+        "user: owner, authorized-keys-file: users-key.pub",
     );
     site.converge();
     site.assert_nodes(&NODES, OLDER);
@@ -202,13 +203,12 @@ fn it_is_got_back_without_its_state_and_then_released(site: &Site) {
 
     site.stage("release");
     let keys = || {
-        NODES.map(|node| site.lab.sh(node, "cat ~operator/.ssh/authorized_keys").lines().count())
+        NODES.map(|node| site.lab.sh(node, "cat ~owner/.ssh/authorized_keys").lines().count())
     };
     let before = keys();
     site.expect(0, &["release", "--yes"]);
     assert_eq!(keys(), before.map(|count| count - 1));
-    site.expect(1, &["status"]);
+    assert!(site.expect(0, &["status"]).contains("there is no cluster"));
     site.assert_nodes(&NODES, NEWER);
     site.run_pod("after", NODES[3]);
-    site.import("kubeadm", NEWER);
 }

@@ -175,7 +175,7 @@ impl Site {
         eventually("a task of Proxmox", 60, done);
     }
 
-    /// Makes and starts VM 300 + `host` at 10.77.0.`host`. The key `users-key` lets `operator` in.
+    /// Makes and starts VM 300 + `host` at 10.77.0.`host`. The key `users-key` lets `owner` in.
     pub fn make_by_hand(&self, name: &str, host: u8) {
         if !self.path("users-key").exists() {
             succeed(self.command("ssh-keygen").args([
@@ -200,7 +200,7 @@ impl Site {
                 "sshkeys={}",
                 String::from_iter(key.trim().bytes().map(|byte| format!("%{byte:02X}")))
             ),
-            "ciuser=operator".into(),
+            "ciuser=owner".into(),
             "cores=2".into(),
             "memory=4096".into(),
             "tags=k8s".into(),

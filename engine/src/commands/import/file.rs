@@ -348,6 +348,10 @@ impl Draft<'_> {
             }
         };
         out.key(depth, "image", json!({ "template": image }), remark);
+        let is_shared =
+            |tag: &&String| pool.nodes.iter().all(|node| node.machine.found.tags.contains(tag));
+        let tags = Vec::from_iter(found.tags.iter().filter(is_shared));
+        out.key(depth, "tags", json!(Some(tags).filter(|it| !it.is_empty())), "");
         found
             .keys
             .as_object()
