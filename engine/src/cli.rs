@@ -83,13 +83,22 @@ pub enum Command {
     Inventory(Shared),
     /// Write, build, inspect, test and publish plugins
     Plugin(commands::plugin::Args),
-    /// Run tenants' plans with the operator's credentials
-    Serve(commands::serve::Args),
+    /// Log in to a server, by way of its console
+    Login(commands::served::login::Server),
+    /// End that login
+    Logout(commands::served::login::Server),
+    /// Store secrets on a server, for cluster files to name
+    #[command(subcommand)]
+    Secret(commands::served::secret::Command),
+    /// List a server's runs, or cancel one
+    Runs(commands::runs::Args),
+    /// Run tenants' plans with the operator's credentials, and serve the console
+    Serve(Box<commands::serve::Args>),
     /// Manage a server's tenants, tokens and audit log
     Tenant(commands::tenant::Args),
     /// Serve a simulated Proxmox VE site
     Sim(commands::sim::Args),
-    /// Print the JSON Schema of the cluster file or the site file, for editors
+    /// Print the JSON Schema of the cluster, site or tenant file, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -106,7 +115,7 @@ pub struct Shared {
     #[arg(long, value_name = "DIR", default_value = ".poolwright")]
     #[arg(env = "POOLWRIGHT_STATE", hide_env_values = true)]
     pub state: PathBuf,
-    /// Work through `engine serve`, with the token in POOLWRIGHT_TOKEN
+    /// Work through `engine serve`, after `engine login` or with POOLWRIGHT_TOKEN
     #[arg(long, value_name = "URL", env = "POOLWRIGHT_SERVER", conflicts_with = "simulate")]
     pub server: Option<url::Url>,
     /// Which cluster, when the state holds several

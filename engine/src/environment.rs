@@ -110,7 +110,7 @@ async fn simulated_site(shared: &Shared, access: Access) -> Result<Sim> {
     Sim::start(options).await
 }
 
-fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let value = Document::read(path)?.value().clone();
     serde_json::from_value(value).doing(format!("reading {}", path.display()))
 }
@@ -156,15 +156,22 @@ pub fn key() -> Result<KeySource> {
         return Ok(KeySource::Passphrase(passphrase.into()));
     }
     let named = std::env::var_os("POOLWRIGHT_KEY_FILE").map(PathBuf::from);
-    let file = named.or_else(|| Some(Xdg::new().ok()?.config_dir().join("poolwright/key")));
+    let file = named.or_else(|| Some(config_folder().ok()?.join("key")));
     file.map(KeySource::File).ok_or_else(|| {
         Failure::state("there is no home folder for the key file").help("set POOLWRIGHT_KEY_FILE")
     })
 }
 
+fn folders() -> Result<Xdg> {
+    Xdg::new().doing("finding the home folder").map_err(|failure| failure.help("set HOME"))
+}
+
+pub fn config_folder() -> Result<PathBuf> {
+    Ok(folders()?.config_dir().join("poolwright"))
+}
+
 pub fn cache_folder() -> Result<PathBuf> {
-    let folders = Xdg::new().doing("finding the cache folder");
-    Ok(folders.map_err(|failure| failure.help("set HOME"))?.cache_dir().join("poolwright"))
+    Ok(folders()?.cache_dir().join("poolwright"))
 }
 
 pub fn sandbox(limits: PluginLimits) -> Result<Sandbox> {

@@ -202,9 +202,8 @@ fn it_is_got_back_without_its_state_and_then_released(site: &Site) {
     site.converge();
 
     site.stage("release");
-    let keys = || {
-        NODES.map(|node| site.lab.sh(node, "cat ~owner/.ssh/authorized_keys").lines().count())
-    };
+    let keys =
+        || NODES.map(|node| site.lab.sh(node, "cat ~owner/.ssh/authorized_keys").lines().count());
     let before = keys();
     site.expect(0, &["release", "--yes"]);
     assert_eq!(keys(), before.map(|count| count - 1));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::platform::{Platform, User, cluster_file, tenant_file};
+use crate::platform::{Platform, User, assert_failed, cluster_file, tenant_file};
 
 on_both!(
     every_route_checks_the_token_its_role_and_its_tenant,
@@ -22,13 +22,17 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
     let id = |user: &User| user.token.split('_').nth(1).unwrap().to_owned();
     platform.project.engine(&format!("tenant revoke {}", id(&revoked))).success();
     platform.sql(&format!("UPDATE tokens SET expires = 1 WHERE id = '{}'", id(&expired))).unwrap();
+    let elsewhere = platform.user(&server, "red", "admin --cluster another");
+    let suspended = platform.tenant(&server, "green", 3, "");
+    platform.project.engine("tenant suspend green").success();
+    assert_eq!(owner.put_secret("hidden", "planted", json!(["ours"])), 204);
     let (mut nobody, mut forger) = (owner.clone(), owner.clone());
     nobody.token.clear();
     forger.token.push('0');
 
     let fill = |text: &str, [digest, cluster, run]: [&str; 3]| {
         let text = text.replace("{digest}", digest).replace("{cluster}", cluster);
-        text.replace("{run}", run).replace("{output}", "kubeconfig")
+        text.replace("{run}", run).replace("{output}", "kubeconfig").replace("{secret}", "hidden")
     };
     let theirs = [&*digest, "ours", run["id"].as_str().unwrap()];
     let unknown = [&*"0".repeat(64), "none", "00000000-0000-4000-8000-000000000000"];
@@ -37,6 +41,10 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
         for (method, operation) in methods.as_object().unwrap() {
             let body = match &**path {
                 "/v1/runs" => r#"{ "goal": { "destroy": { "cluster": "{cluster}" } } }"#.to_owned(),
+                "/v1/runs/{run}/reject" => json!({ "reason": "" }).to_string(),
+                "/v1/secrets/{secret}" => json!({ "value": "" }).to_string(),
+                "/v1/clusters/{cluster}/kubeconfigs" => json!({ "seconds": 600 }).to_string(),
+                _ if path.contains("host-keys") => json!({ "fingerprint": "" }).to_string(),
                 _ => json!({ "digest": run["plan"]["digest"] }).to_string(),
             };
             let method = method.to_uppercase();
@@ -52,8 +60,9 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
                 "plan" => vec![&viewer],
                 _ => vec![&viewer, &planner],
             };
-            assert!(method == "GET" || !too_weak.is_empty(), "a viewer may {method} {path}");
-            for user in too_weak {
+            let is_harmless = method == "GET" || path == "/v1/me";
+            assert!(is_harmless || !too_weak.is_empty(), "a viewer may {method} {path}");
+            for user in too_weak.into_iter().chain([&suspended]) {
                 assert_eq!(ask(user, theirs).0, 403, "{method} {path}");
             }
             let answer = ask(&other, theirs);
@@ -62,11 +71,25 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
                 answer.0 < 500 && theirs.iter().all(|id| !answer.1.to_string().contains(id)),
                 "{answer:?}"
             );
+            // Uploads are the whole tenant's.
+            if !path.contains("/components") && !path.contains("/artefacts") {
+                let answer = ask(&elsewhere, theirs);
+                assert_eq!(answer, ask(&elsewhere, unknown), "{method} {path}");
+                assert!(answer.0 < 500 && !answer.1.to_string().contains("ours"), "{answer:?}");
+            }
             walked += 1;
         }
     }
-    assert_eq!(walked, 18);
-    assert_eq!(viewer.get("/v1/clusters"), json!(["ours"]));
+    assert_eq!(walked, 32);
+    assert_eq!(elsewhere.send("DELETE", &format!("/v1/components/{digest}"), Vec::new()).0, 403);
+    assert_eq!(elsewhere.put_secret("new", "value", json!(["another"])), 403);
+    let theirs_again = elsewhere.plan(&cluster_file(1, "ours", 10, 1));
+    assert_failed(&theirs_again, "not granted the role `plan` on `ours`");
+    assert!(theirs_again["plan"].is_null());
+    elsewhere.build(&cluster_file(1, "another", 30, 0));
+    assert_eq!(elsewhere.get("/v1/clusters"), json!(["another"]));
+    assert_eq!(owner.get("/v1/secrets")[0]["name"], "hidden");
+    assert_eq!(viewer.get("/v1/clusters"), json!(["another", "ours"]));
     assert_eq!(viewer.get("/v1/components")[0]["digest"], digest);
     assert_eq!(planner.send("GET", "/v1/clusters/ours/outputs/kubeconfig", Vec::new()).0, 403);
 
@@ -80,7 +103,7 @@ fn every_route_checks_the_token_its_role_and_its_tenant(platform: Platform) {
     );
     let metrics = nobody.get("/metrics");
     assert!(
-        metrics.as_str().unwrap().contains("poolwright_runs{phase=\"succeeded\"} 1\n"),
+        metrics.as_str().unwrap().contains("poolwright_runs{phase=\"succeeded\"} 2\n"),
         "{metrics}"
     );
     assert_eq!(nobody.get("/healthz"), "ok\n");

@@ -29,7 +29,7 @@ fn schemathesis_finds_no_server_error() {
     let report = String::from_utf8_lossy(&output.stdout);
     println!("{report}{}", String::from_utf8_lossy(&output.stderr));
     assert!(
-        output.status.success() && report.contains("Tested: 18"),
+        output.status.success() && report.contains("Tested: 32"),
         "{}",
         server.process.stderr()
     );

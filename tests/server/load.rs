@@ -77,3 +77,31 @@ fn no_run_is_lost_under_load() {
     let kept: usize = users.iter().map(|user| user.get("/v1/runs").as_array().unwrap().len()).sum();
     assert_eq!(kept, 2 * RUNS + 1);
 }
+
+#[test]
+fn fifty_tenants_with_no_vmids_plan_wait_and_apply_at_once() {
+    let platform = Platform::new(None);
+    let server = platform.serve("");
+    let users = Vec::from_iter((1..=TENANTS as u32).map(|n| {
+        let grants =
+            format!("addresses: [127.88.{n}.0/24], images: [ubuntu-24.04], networks: [vmbr0]");
+        platform.set_tenant(&format!("t{n}"), &format!("grants: {{ {grants} }}")).success();
+        (n, platform.user(&server, &format!("t{n}"), "apply"))
+    }));
+    let submit = |(n, user): &(u32, User<'_>)| {
+        let document = json!({ "name": "cluster.yaml", "text": cluster_file(*n, "shop", 10, 1) });
+        user.post(
+            "/v1/runs",
+            json!({ "goal": { "document": document }, "options": { "skip_bootstrap": true } }),
+        )
+        .1
+    };
+    let runs = Vec::from_iter(users.iter().map(submit));
+    let all = || users.iter().map(|(_, user)| user).zip(&runs);
+    let plans = Vec::from_iter(all().map(|(user, run)| user.settled(run)));
+    all().zip(&plans).for_each(|((user, _), plan)| assert_eq!(user.approve(plan).0, 200));
+    for run in all().map(|(user, run)| user.settled(run)) {
+        assert_eq!(run["phase"], "succeeded", "{}", run["failures"]);
+    }
+    assert_eq!(platform.site.vms().len(), 2 * TENANTS);
+}

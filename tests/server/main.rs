@@ -20,6 +20,10 @@ macro_rules! on_both {
 }
 
 mod access;
+mod approvals;
+mod connections;
+mod console;
+mod files;
 #[allow(dead_code, reason = "the plugin tests use the rest")]
 #[path = "../plugins/forge.rs"]
 mod forge;
@@ -29,6 +33,7 @@ mod judges;
 mod load;
 mod machines;
 mod maintenance;
+mod operator;
 mod platform;
 mod policies;
 mod released;
@@ -36,3 +41,4 @@ mod runs;
 #[path = "../support/mod.rs"]
 mod support;
 mod takeover;
+mod watching;

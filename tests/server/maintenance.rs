@@ -3,26 +3,12 @@
 use poolwright_sim::Options;
 use serde_json::{Value, json};
 
-use crate::platform::{Platform, Server, cluster_file, path_of};
+use crate::platform::{Platform, SIMULATED, path_of};
 use crate::support::Site;
-
-const SERVE: &str = "--simulate --database database";
-
-/// A server with simulated guests and a cluster `shop`, which the command line is pointed at.
-fn with_cluster() -> (Platform, Server) {
-    let mut platform = Platform::new(Some("database/simulation".into()));
-    let server = platform.serve(SERVE);
-    let token = platform.tenant(&server, "red", 1, "").token;
-    platform.project.env("POOLWRIGHT_SERVER", &server.url);
-    platform.project.env("POOLWRIGHT_TOKEN", token);
-    platform.project.write("cluster.yaml", cluster_file(1, "shop", 10, 2));
-    platform.project.engine("run --yes").success();
-    (platform, server)
-}
 
 #[test]
 fn a_viewer_monitors_and_only_an_applier_reads_logs_or_gets_a_kubeconfig() {
-    let (mut platform, server) = with_cluster();
+    let (mut platform, server) = Platform::with_cluster("", "");
     assert_eq!(platform.project.engine("doctor --json").success().json()["troubles"], json!([]));
     platform.project.engine("doctor shop-worker-1").refused(&["did you mean `shop-workers-1`?"]);
     let issued = platform.project.engine("kubeconfig --ttl 1h").success();
@@ -38,7 +24,7 @@ fn a_viewer_monitors_and_only_an_applier_reads_logs_or_gets_a_kubeconfig() {
     let site = Site::start(Options { persist, ..Options::default() });
     site.stop_vm(site.vms().iter().find(|vm| vm.config["name"] == "shop-workers-1").unwrap().vmid);
     drop(site);
-    let server = platform.serve(SERVE);
+    let server = platform.serve(SIMULATED);
     platform.project.env("POOLWRIGHT_SERVER", &server.url);
 
     let viewer = platform.user(&server, "red", "view");
@@ -59,7 +45,7 @@ fn a_viewer_monitors_and_only_an_applier_reads_logs_or_gets_a_kubeconfig() {
 
 #[test]
 fn reboot_evacuate_and_renew_wait_for_an_approval() {
-    let (platform, server) = with_cluster();
+    let (platform, server) = Platform::with_cluster("", "");
     let [planner, applier] = ["plan", "apply"].map(|role| platform.user(&server, "red", role));
     let hosts = || {
         let machines = planner.get("/v1/clusters/shop")["machines"].take();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use poolwright_proxmox::ProxmoxCredentials;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -9,11 +10,13 @@ use sqlx::{AssertSqlSafe, Connection};
 
 use crate::support::{Project, Ran, Running, Site, eventually};
 
+pub const SIMULATED: &str = "--simulate --database database";
+
 pub struct Platform {
     pub project: Project,
     pub site: Site,
     pub database: String,
-    http: reqwest::Client,
+    pub http: reqwest::Client,
 }
 
 pub struct Server {
@@ -71,7 +74,21 @@ impl Platform {
         let database = database.unwrap_or_else(|| "database".to_owned());
         project.env("POOLWRIGHT_DATABASE", &database);
         let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(60));
+        let http = http.redirect(reqwest::redirect::Policy::none());
         Self { project, site, database, http: http.tls_certs_only([]).build().unwrap() }
+    }
+
+    /// A server with simulated guests, and the tenant `red` with a cluster `shop`. The command line
+    /// is pointed at it.
+    pub fn with_cluster(flags: &str, tenant_keys: &str) -> (Self, Server) {
+        let mut platform = Self::new(Some("database/simulation".into()));
+        let server = platform.serve(&format!("{SIMULATED} {flags}"));
+        let token = platform.tenant(&server, "red", 1, tenant_keys).token;
+        platform.project.env("POOLWRIGHT_SERVER", &server.url);
+        platform.project.env("POOLWRIGHT_TOKEN", token);
+        platform.project.write("cluster.yaml", cluster_file(1, "shop", 10, 2));
+        platform.project.engine("run --yes").success();
+        (platform, server)
     }
 
     pub fn on_postgres() -> Self {
@@ -105,7 +122,9 @@ impl Platform {
 
     pub fn serve(&self, flags: &str) -> Server {
         let site = if flags.contains("--simulate") { "" } else { "--site site.yaml" };
-        let mut process = self.project.spawn(&format!("serve --listen 127.0.0.1:0 {site} {flags}"));
+        let watch = if flags.contains("--watch-every") { "" } else { "--watch-every 0" };
+        let mut process =
+            self.project.spawn(&format!("serve --listen 127.0.0.1:0 {site} {watch} {flags}"));
         Server { url: process.listening_url(), process }
     }
 
@@ -152,6 +171,17 @@ impl Server {
 }
 
 impl User<'_> {
+    /// Runs a command through the server, with this token.
+    pub fn engine(&self, line: &str) -> Ran {
+        let mut command = self.platform.project.command(&Vec::from_iter(line.split_whitespace()));
+        Ran::of(command.env("POOLWRIGHT_SERVER", &self.url).env("POOLWRIGHT_TOKEN", &self.token))
+    }
+
+    pub fn put_secret(&self, name: &str, value: &str, clusters: Value) -> u16 {
+        let body = json!({ "value": BASE64_STANDARD.encode(value), "clusters": clusters });
+        self.send("PUT", &format!("/v1/secrets/{name}"), body.to_string().into()).0
+    }
+
     /// The status, and the body as JSON or else as text. A refusal for haste is waited out.
     pub fn send(&self, method: &str, path: &str, body: Vec<u8>) -> (u16, Value) {
         let mut answer = (0, Value::Null);

@@ -3,8 +3,8 @@
 
 use serde_json::json;
 
-use crate::platform::{Platform, assert_failed, path_of};
-use crate::support::repository;
+use crate::platform::{Platform, assert_failed, cluster_file, path_of};
+use crate::support::{Ran, repository};
 
 #[test]
 fn its_tables_open_and_a_newer_record_in_them_blocks_only_its_own_cluster() {
@@ -50,4 +50,32 @@ fn its_tables_open_and_a_newer_record_in_them_blocks_only_its_own_cluster() {
     assert_failed(&red.plan(&other), "quota");
     red.build(&other.replace("size: 2", "size: 0"));
     assert_eq!(red.get("/v1/clusters"), json!(["demo", "other"]));
+}
+
+/// `tests/ci/released` builds it.
+#[test]
+#[ignore = "needs the first release's binary"]
+fn its_client_works_with_this_server() {
+    let (platform, server) = Platform::with_cluster("--watch-every 1", "");
+    let (binary, red) =
+        (std::env::var("POOLWRIGHT_RELEASED").unwrap(), platform.user(&server, "red", "apply"));
+    let old = |line: &str| {
+        let mut command = std::process::Command::new(&binary);
+        command.args(line.split_whitespace()).current_dir(platform.project.path(""));
+        Ran::of(command.env("POOLWRIGHT_SERVER", &red.url).env("POOLWRIGHT_TOKEN", &red.token))
+    };
+    let project = &platform.project;
+    project.write("pack.wasm", std::fs::read(repository("engine/plugins/pack.wasm")).unwrap());
+    project.write("cluster.yaml", cluster_file(1, "shop", 10, 3) + "layout: { use: ./pack.wasm }");
+    let plan = old("plan cluster.yaml --json").success().json();
+    assert_eq!(plan["changes"][0]["machine"], "shop-workers-3");
+    old(&format!("run run:{} --yes", plan["run"].as_str().unwrap())).success();
+    old("replace shop-workers-1 --yes").success();
+    assert_eq!(old("status --json").success().json()["machines"].as_array().unwrap().len(), 4);
+    assert_eq!(old("kubeconfig").success().stdout, red.engine("kubeconfig").success().stdout);
+    assert_eq!(old("inventory").success().json()["provider"], "proxmox");
+    project.write("typo.yaml", "nmae: shop");
+    old("plan typo.yaml").refused(&["did you mean `name`?"]);
+    old("destroy --yes").success();
+    assert_eq!(red.get("/v1/clusters"), json!([]));
 }

@@ -201,6 +201,13 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let (line, output) = (format!("{:?}", command.get_args()), command.output().unwrap());
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it).into_owned());
+        Self { line, code: output.status.code(), stdout, stderr, bytes: output.stdout }
+    }
+
     #[track_caller]
     pub fn success(self) -> Self {
         assert_eq!(self.code, Some(0), "{self}");

@@ -56,7 +56,7 @@ impl Handover {
         let before = boots();
         let weather = Weather { point: Some(point), ..Weather::default() };
         bench.run(if releases { &Goal::Release } else { &self.adopt }, &weather).await;
-        if !releases && point.nth % 3 != 0 {
+        if !releases && !point.nth.is_multiple_of(3) {
             bench.finish(&self.adopt, &calm).await?;
             let next = bench.plan(&Goal::Build(self.design, Intent::default())).await;
             none(

@@ -43,7 +43,8 @@ pub async fn carry_out(
     let events = progress.finish();
     let outcome = outcome?;
     if let Some(path) = report {
-        ui::report::write(path, &plan, Some(&events), shared.simulate)?;
+        let needs = poolwright_view::timeline::needs(&plan);
+        ui::report::write(path, &plan.summary, Some((&needs, &events)), shared.simulate)?;
     }
     let ending = match order.intent.goal {
         Goal::Destroy => Some(DESTROYED),

@@ -31,39 +31,46 @@ const PASSPHRASE: &str = "POOLWRIGHT_BACKUP_PASSPHRASE";
 
 #[derive(clap::Args)]
 pub struct Backup {
-    /// Where to write it; the passphrase is POOLWRIGHT_BACKUP_PASSPHRASE, or is asked for
-    file: PathBuf,
+    /// Where to write it; the passphrase is POOLWRIGHT_BACKUP_PASSPHRASE, or is asked for.
+    /// A server takes none, and keeps the backup itself
+    #[arg(required_unless_present = "server")]
+    pub file: Option<PathBuf>,
+    /// List the backups that the server keeps, and take none
+    #[arg(long, requires = "server")]
+    pub list: bool,
     /// How long to wait for another run to let go of the cluster
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     lock_wait: u32,
     /// Print nothing unless it fails
     #[arg(long, short)]
-    quiet: bool,
+    pub quiet: bool,
     #[command(flatten)]
-    shared: Shared,
+    pub shared: Shared,
 }
 
 #[derive(clap::Args)]
 pub struct Restore {
-    /// A file from `engine backup`; the passphrase is POOLWRIGHT_BACKUP_PASSPHRASE, or is asked for
+    /// A file from `engine backup`; the passphrase is POOLWRIGHT_BACKUP_PASSPHRASE, or is asked for.
+    /// On a server, a name from `engine backup --list`
     #[arg(required_unless_present = "before_upgrade")]
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// Restore the snapshot that the last upgrade kept in the state
     #[arg(long, conflicts_with = "file")]
     before_upgrade: bool,
     /// The cluster file or plan program [default: that of the last run, ./cluster.yaml, or the backup's copy]
     #[arg(long, value_name = "FILE")]
-    source: Option<PathBuf>,
+    pub source: Option<PathBuf>,
     /// Verify the backup, show what a restore would do, and change nothing
     #[arg(long)]
-    plan: bool,
+    pub plan: bool,
     #[command(flatten)]
-    force: Force,
+    pub force: Force,
     #[command(flatten)]
-    shared: Shared,
+    pub shared: Shared,
 }
 
-pub async fn backup(Backup { file, lock_wait, quiet, shared }: Backup) -> Result<()> {
+pub async fn backup(Backup { file, lock_wait, quiet, shared, .. }: Backup) -> Result<()> {
+    let file = file.ok_or_else(|| Failure::invalid("name the file to write"))?;
     refuse_flags("`engine backup`", &shared)?;
     let state = environment::stored(&shared).await?.1;
     let cluster = &state.cluster.owner.cluster;
@@ -291,7 +298,6 @@ pub fn no_snapshot() -> Failure {
 }
 
 fn refuse_flags(command: &str, shared: &Shared) -> Result<()> {
-    environment::refuse_server(shared, command)?;
     match shared.skip_bootstrap {
         true => Err(Failure::invalid(format!("{command} has to reach the control planes"))
             .help("leave out --skip-bootstrap")),

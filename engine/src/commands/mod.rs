@@ -4,6 +4,7 @@ pub mod access;
 pub mod adopt;
 mod apply;
 pub mod backup;
+mod demo;
 mod destination;
 pub mod doctor;
 pub mod import;
@@ -12,9 +13,10 @@ mod look;
 mod plan;
 pub mod plugin;
 mod run;
+pub mod runs;
 pub mod schema;
 pub mod serve;
-mod served;
+pub mod served;
 pub mod sim;
 pub mod state;
 pub mod tenant;
@@ -56,7 +58,11 @@ pub async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::State(command) => state::run(command).await,
         Command::Inventory(shared) => look::inventory(shared).await,
         Command::Plugin(args) => plugin::run(args).await,
-        Command::Serve(args) => serve::run(args).await,
+        Command::Login(server) => served::login::log_in(server).await,
+        Command::Logout(server) => served::login::log_out(server).await,
+        Command::Secret(command) => served::secret::run(command).await,
+        Command::Runs(args) => runs::run(args).await,
+        Command::Serve(args) => serve::run(*args).await,
         Command::Tenant(args) => tenant::run(args).await,
         Command::Sim(args) => sim::run(args).await,
         Command::Schema(args) => schema::run(&args),

@@ -7,6 +7,7 @@ use poolwright_model::intent::{Goal, Intent, Options};
 use poolwright_model::text::count;
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{Order, SavedPlan, check_name};
+use poolwright_view::steps;
 use serde_json::json;
 
 use super::destination;
@@ -47,7 +48,12 @@ pub async fn ordered(
             return Err(Failure::invalid("these flags would change what the saved plan does")
                 .help("leave them out, or make a new plan with them"));
         }
-        Read::Saved(saved) => runner.order_saved(*saved, None).await?,
+        Read::Saved(saved) => {
+            if saved.intent != Intent::default() {
+                ui::err(ui::plan::asked(&saved.intent, None, ui::Stream::Err));
+            }
+            runner.order_saved(*saved, None).await?
+        }
     };
     shared.cluster.iter().try_for_each(|named| check_name(named, &order.cluster))?;
     environment.prepare(&order);
@@ -79,7 +85,7 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
     if shared.json {
         let mut json = json!(summary);
         if args.steps {
-            json["actions"] = json!(ui::steps::outline(&planned.plan));
+            json["actions"] = json!(steps::outline(&planned.plan));
         }
         if let Err(denial) = poolwright_runner::refuse_denied(summary) {
             (json["succeeded"], json["failures"]) = (json!(false), json!([denial]));
@@ -88,11 +94,11 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
     } else {
         ui::out(ui::plan::render(summary, ui::Stream::Out))?;
         if args.steps {
-            ui::out(ui::steps::render(&planned.plan))?;
+            ui::out(steps::render(&steps::condensed(&planned.plan)))?;
         }
     }
     if let Some(path) = &args.run.report {
-        ui::report::write(path, &planned.plan, None, shared.simulate)?;
+        ui::report::write(path, summary, None, shared.simulate)?;
     }
     if summary.is_denied() {
         return Err(Failure::denied("a guard denies this plan"));

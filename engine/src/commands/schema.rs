@@ -16,12 +16,14 @@ pub struct Args {
 enum File {
     Cluster,
     Site,
+    Tenant,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     ui::json(&match args.file {
         File::Cluster => poolwright_runner::cluster_schema(),
         File::Site => poolwright_runner::site_schema(),
+        File::Tenant => poolwright_server::Tenant::schema(),
     })
 }
 

@@ -5,7 +5,6 @@ pub mod plan;
 pub mod progress;
 pub mod report;
 pub mod status;
-pub mod steps;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +15,7 @@ use poolwright_model::plan::Summary;
 use poolwright_model::text::printable;
 use poolwright_model::{Failure, Result};
 use poolwright_provider_kit::init::is_yes;
+pub use poolwright_view::words::{inline, list};
 use serde::Serialize;
 use serde_json::json;
 use tracing::Level;
@@ -105,7 +105,7 @@ pub async fn confirm_by_name(deed: &str, cluster: &str) -> Result<()> {
 }
 
 /// With nobody there to ask, it refuses instead of waiting.
-async fn ask(question: &str, confirms: impl Fn(&str) -> bool) -> Result<()> {
+pub async fn ask(question: &str, confirms: impl Fn(&str) -> bool) -> Result<()> {
     if !std::io::stdin().is_terminal() {
         return Err(Failure::unconfirmed(
             "there is no terminal to confirm on; nothing was changed",
@@ -120,11 +120,6 @@ async fn ask(question: &str, confirms: impl Fn(&str) -> bool) -> Result<()> {
     }
 }
 
-/// Text for one line: no control character can move the cursor or forge another line.
-pub fn inline(text: &str) -> String {
-    printable(text).replace(['\n', '\t'], " ")
-}
-
 /// Columns that line up. With no `header`, there is no header line.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let header = (!header.is_empty()).then(|| header.iter().map(ToString::to_string).collect());
@@ -137,10 +132,4 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
         Vec::from_iter(cells).join("  ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
-}
-
-/// The items with commas between them, or a dash for none.
-pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() { "-".to_owned() } else { items.join(", ") }
 }

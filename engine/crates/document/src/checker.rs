@@ -1,8 +1,11 @@
 //! Collects a document's problems, and stands between the document and the local machine.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use poolwright_model::cluster::{PluginRef, PluginSource};
+use poolwright_model::attached::Attached;
+use poolwright_model::cluster::{PluginRef, PluginSource, SecretLocation};
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::text::suggest;
 use poolwright_model::{Labels, Problem, oci};
@@ -41,8 +44,22 @@ pub struct Plugin {
     pub settings: Option<Map<String, Value>>,
 }
 
+/// What a document names on this computer, which a server would have to be sent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Local {
+    /// By path, as the document spells it.
+    pub texts: Labels,
+    /// Plugins and artefacts, likewise.
+    pub binaries: BTreeMap<String, PathBuf>,
+    /// By name.
+    pub secrets: BTreeMap<String, SecretLocation>,
+    pub unreadable: Vec<Problem>,
+}
+
 pub struct Checker<'a> {
     pub context: Context<'a>,
+    pub attached: Arc<Attached>,
+    pub named: Local,
     problems: Vec<Problem>,
     /// Places that were wrong in form, and that the later checks do not see.
     pruned: Vec<String>,
@@ -51,7 +68,8 @@ pub struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(context: Context<'a>, (problems, pruned): (Vec<Problem>, Vec<String>)) -> Self {
-        Self { context, problems, pruned, expanded: 0 }
+        let (attached, named) = Default::default();
+        Self { context, attached, named, problems, pruned, expanded: 0 }
     }
 
     pub fn finish(self) -> Vec<Problem> {
@@ -126,16 +144,32 @@ impl<'a> Checker<'a> {
     }
 
     pub fn read(&mut self, at: &str, path: &str) -> Option<String> {
-        let local = self.local(at, path)?;
         self.expand(at, 0)?;
+        let text = match self.attached.texts.get(path) {
+            Some(text) => text.clone(),
+            None => self.read_local(at, path)?,
+        };
+        self.expand(at, text.len()).map(|()| text)
+    }
+
+    fn read_local(&mut self, at: &str, path: &str) -> Option<String> {
+        let local = self.local(at, path)?;
         // Opening a pipe would wait without end.
         let text = local.metadata().and_then(|metadata| match metadata.is_file() {
             true => read_text(&local),
             false => Err(std::io::Error::other("it is not an ordinary file")),
         });
-        let unreadable = |error| format!("{} cannot be read: {error}", local.display());
-        let text = self.accept(at, text.map_err(unreadable))?;
-        self.expand(at, text.len()).map(|()| text)
+        let text = text.map_err(|error| format!("{} cannot be read: {error}", local.display()));
+        match &text {
+            Ok(text) => drop(self.named.texts.insert(path.to_owned(), text.clone())),
+            Err(why) => self.named.unreadable.push(Problem::new(at, why)),
+        }
+        self.accept(at, text)
+    }
+
+    /// The digest of the upload that stands in for this path.
+    pub fn uploaded(&self, path: &str) -> Option<String> {
+        scalars::sha256(self.attached.uploads.get(path)?).ok()
     }
 
     pub fn labels(&mut self, at: &str, labels: Option<Labels>) -> Labels {
@@ -163,11 +197,15 @@ impl<'a> Checker<'a> {
             let help = "download it and give its path, or name it in a registry with `oci://`";
             self.advise(at, "a plugin cannot come from a URL", help);
             return None;
+        } else if let Some(digest) = self.uploaded(&text) {
+            PluginSource::Uploaded(digest)
         } else if text.contains('/') || text.ends_with(".wasm") {
             let folder = self.context.grants.plugin_folder.as_slice();
             let beside = granted_path(&self.context.base.join(&text), folder)
                 .filter(|path| path.extension().is_some_and(|extension| extension == "wasm"));
-            PluginSource::File(beside.or_else(|| self.local(at, &text))?)
+            let file = beside.or_else(|| self.local(at, &text))?;
+            self.named.binaries.insert(text, file.clone());
+            PluginSource::File(file)
         } else if scalars::is_word(&text, "-_", 63) {
             PluginSource::BuiltIn(text)
         } else {

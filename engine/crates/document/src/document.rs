@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
+use poolwright_model::attached::Attached;
 use poolwright_model::{Labels, Problem};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -27,6 +29,9 @@ pub struct Document {
     value: Value,
     /// It may hold credentials, so no message quotes its lines.
     confidential: bool,
+    /// No user has seen its text, so messages name keys and no lines.
+    generated: bool,
+    attached: Arc<Attached>,
 }
 
 impl Document {
@@ -41,7 +46,17 @@ impl Document {
 
     /// From a value, and the [`Self::numerals`] that it was written with.
     pub fn of_value(name: &str, value: &Value, numerals: &Labels) -> Result<Self, Diagnostics> {
-        Self::parse(name, &numerals::write(value, numerals))
+        Ok(Self { generated: true, ..Self::parse(name, &numerals::write(value, numerals))? })
+    }
+
+    /// These stand in for the local files and variables that it names.
+    #[must_use]
+    pub fn with_attached(self, attached: Arc<Attached>) -> Self {
+        Self { attached, ..self }
+    }
+
+    pub fn attached(&self) -> &Arc<Attached> {
+        &self.attached
     }
 
     pub(crate) fn open(path: &Path, confidential: bool) -> Result<Self, Diagnostics> {
@@ -56,7 +71,8 @@ impl Document {
             return Err(Diagnostic::new(name, Problem::new("", TOO_LARGE)).into());
         }
         let text = text.trim_start_matches('\u{feff}').to_owned();
-        let mut document = Self { name: name.to_owned(), text, value: Value::Null, confidential };
+        let (name, (value, generated, attached)) = (name.to_owned(), Default::default());
+        let mut document = Self { name, text, value, confidential, generated, attached };
         document.value = from_yaml(&document.text).map_err(|error| document.syntax(&error))?;
         Ok(document)
     }
@@ -116,7 +132,8 @@ impl Document {
     }
 
     fn place(&self, item: Diagnostic, location: Option<Location>, lines: &[&str]) -> Diagnostic {
-        let Some(location) = location.filter(|location| location.line() > 0) else { return item };
+        let location = location.filter(|location| location.line() > 0 && !self.generated);
+        let Some(location) = location else { return item };
         let line = location.line() as usize;
         let source = lines.get(line - 1).filter(|_| !self.confidential);
         item.at(line, location.column() as usize, source.copied())

@@ -13,7 +13,7 @@ mod settings;
 mod site;
 mod structure;
 
-pub use checker::{Context, Plugin, granted_registry};
+pub use checker::{Context, Local, Plugin, granted_registry};
 pub use cluster::pod_range::USUAL_POD_RANGE;
 pub use cluster::{Validated, cluster, cluster_schema, public_keys};
 pub use diagnostics::{Diagnostic, Diagnostics};
@@ -22,3 +22,4 @@ pub use inputs::inputs;
 pub use scalars::is_dns_label;
 pub use settings::check_settings;
 pub use site::{policy, site, site_guards, site_schema, site_with};
+pub use structure::schema_of;

@@ -222,4 +222,8 @@ pub struct Ssh {
 pub enum SecretLocation {
     Env(String),
     File(PathBuf),
+    /// A client sent it to the server with the document.
+    Attached,
+    /// The server keeps it for the tenant, under this name.
+    Stored(String),
 }

@@ -2,6 +2,7 @@
 
 pub mod addon;
 pub mod adoption;
+pub mod attached;
 pub mod blueprint;
 pub mod cluster;
 mod difference;

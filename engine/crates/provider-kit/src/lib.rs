@@ -77,6 +77,9 @@ pub trait ProviderKind: Sync {
     /// Puts into `both` what a tenant's `own` grants and the `site`'s both allow.
     fn narrow_grants(&self, _own: &Grants, _site: &Grants, _both: &mut ProviderKeys) {}
 
+    /// Keeps a tenant that has not been granted its `own` share of something out of the `others`'.
+    fn withhold(&self, _own: &mut Grants, _others: &[Grants]) {}
+
     /// The key and position of a grant that only one of two tenants may have.
     fn shared_grant(&self, _ours: &Grants, _theirs: &Grants) -> Option<(&'static str, usize)> {
         None

@@ -20,6 +20,7 @@ use crate::options::{
     ProxmoxOptions, SNIPPET_GRANTS, VMID_GRANTS, check_pool,
 };
 use crate::site;
+use crate::vmids;
 
 pub struct ProxmoxKind;
 
@@ -115,6 +116,11 @@ impl ProviderKind for ProxmoxKind {
             both.set(key, Vec::from_iter(own.iter().flatten().filter(|name| allows(site, *name))));
         }
         both.set(HA_GRANT, own.ha() == Some(true) && site.allows_ha());
+    }
+
+    fn withhold(&self, own: &mut Grants, others: &[Grants]) {
+        let theirs = others.iter().flat_map(|other| other.vmids().iter().flatten());
+        own.providers.set(vmids::WITHHELD, Vec::from_iter(theirs));
     }
 
     fn shared_grant(&self, ours: &Grants, theirs: &Grants) -> Option<(&'static str, usize)> {

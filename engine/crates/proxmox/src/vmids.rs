@@ -7,9 +7,11 @@ use std::sync::{Mutex, PoisonError};
 use poolwright_model::grants::Grants;
 
 use crate::ProxmoxOptions;
-use crate::options::ProxmoxGrants;
+use crate::options::{IdRange, ProxmoxGrants};
 
 pub const VALID: RangeInclusive<u32> = 100..=999_999_999;
+/// The key among a tenant's grants of the ranges that are other tenants'. No file has it.
+pub const WITHHELD: &str = "withheld-vmids";
 
 /// The IDs that the pool and the grants both allow, in order. Without a range of either's, they
 /// start at `lowest_free`.
@@ -28,6 +30,16 @@ pub fn ranges(
         None => vec![first..=last],
         Some(granted) => granted.iter().map(|g| first.max(g.first)..=last.min(g.last)).collect(),
     };
+    for theirs in grants.providers.get::<Vec<IdRange>>(WITHHELD).into_iter().flatten() {
+        let beside = |range: RangeInclusive<u32>| {
+            let (first, last) = range.into_inner();
+            [
+                first..=last.min(theirs.first.saturating_sub(1)),
+                first.max(theirs.last.saturating_add(1))..=last,
+            ]
+        };
+        ranges = ranges.into_iter().flat_map(beside).filter(|range| !range.is_empty()).collect();
+    }
     ranges.sort_by_key(|range| *range.start());
     ranges
 }

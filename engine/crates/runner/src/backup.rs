@@ -28,6 +28,20 @@ pub(crate) enum BackupPlace {
 }
 
 impl Order {
+    /// For an order whose goal is a backup.
+    #[must_use]
+    pub fn writing(mut self, file: BackupFile) -> Self {
+        self.backup = BackupPlace::Into(file, Arc::default());
+        self
+    }
+
+    /// For an order whose goal is to restore this very backup.
+    #[must_use]
+    pub fn restoring(mut self, backup: Arc<Backup>) -> Self {
+        self.backup = BackupPlace::From(backup);
+        self
+    }
+
     /// What an order for a backup has written, once that is in place.
     pub fn written(&self) -> Option<&Written> {
         match &self.backup {
@@ -41,9 +55,7 @@ impl Runner {
     /// It goes by the last run's document.
     pub async fn order_backup(&self, cluster: &str, file: BackupFile) -> Result<Order> {
         let intent = Intent { goal: Goal::Backup, ..Intent::default() };
-        let mut order = self.order(intent, Some(cluster), None).await?;
-        order.backup = BackupPlace::Into(file, Arc::default());
-        Ok(order)
+        Ok(self.order(intent, Some(cluster), None).await?.writing(file))
     }
 }
 
@@ -106,7 +118,10 @@ impl Snapshots for RunSnapshots<'_> {
         Ok(match &self.place {
             BackupPlace::Into(file, result) => {
                 result.get_or_init(|| written);
-                format!("{size} written to {}", file.path().display())
+                match tenant == LOCAL_TENANT {
+                    true => format!("{size} written to {}", file.path().display()),
+                    false => format!("{size} kept on the server"),
+                }
             }
             _ if tenant == LOCAL_TENANT => format!(
                 "{size} kept in the state; `engine restore --before-upgrade` sets the cluster back to it"

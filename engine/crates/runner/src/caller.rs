@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use poolwright_model::Secret;
 use poolwright_model::plan::PluginStamp;
 use poolwright_model::wit::facts::{Quota, Time};
 use poolwright_planner::{Circumstances, Guards};
@@ -13,12 +14,21 @@ const MOST_WORDS: usize = 1000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Caller {
-    /// A token's ID on a server, or else the login name.
+    /// A person's or a token's name on a server, or else the login name.
     pub name: String,
     /// What guards are told in place of the time, in a simulation.
     pub clock: Option<Timestamp>,
     /// What the tenant's other clusters leave to each one, and with None to a new one.
     pub quota_left: BTreeMap<Option<String>, Quota>,
+    /// Those that a server keeps for the tenant, by name.
+    pub secrets: BTreeMap<String, StoredSecret>,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredSecret {
+    pub value: Secret,
+    /// Those that may name it. None: all.
+    pub clusters: Option<Vec<String>>,
 }
 
 impl Caller {

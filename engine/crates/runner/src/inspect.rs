@@ -61,7 +61,8 @@ impl Runner {
         }
         state.cluster.credentials_for.get_or_insert_with(|| state.cluster.versions.clone());
         let state = &*state;
-        let secrets = InMemory(Mutex::new(supplied::read_all(loaded).await?.into_iter().collect()));
+        let secrets =
+            InMemory(Mutex::new(supplied::read_all(self, loaded).await?.into_iter().collect()));
         let control_planes =
             Vec::from_iter(state.machines.values().filter(|it| it.machine.is_control_plane()));
         let source = control_planes.first().copied();

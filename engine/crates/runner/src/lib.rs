@@ -54,7 +54,7 @@ use crate::program::Call;
 use crate::restore::Restoring;
 
 pub use backup::left_out;
-pub use caller::{Caller, time_for};
+pub use caller::{Caller, StoredSecret, time_for};
 pub use connection::{Connection, no_artefacts};
 pub use credentials::{check_ttl, credentials, kubeconfig_expiry};
 pub use doctor::{Diagnosis, Tally, Topic, Trouble};
@@ -64,14 +64,14 @@ pub use order::{Approval, Operator, Order, check_name, refuse_denied};
 pub use overrides::{Override, overridden};
 pub use poolwright_document::{
     Document, Plugin as WrittenPlugin, cluster_schema, is_dns_label, policy as read_policy,
-    public_keys, site as read_site, site_guards, site_schema,
+    public_keys, schema_of, site as read_site, site_guards, site_schema,
 };
 pub use poolwright_executor::Outcome;
 pub use poolwright_model::intent::Options;
 pub use poolwright_model::site::Policy;
 pub use poolwright_providers::PROVIDERS;
 pub use poolwright_remote::{PluginRegistries, check_ssh_key, talos_login};
-pub use poolwright_sandbox::{Options as SandboxOptions, Sandbox};
+pub use poolwright_sandbox::{Log as PluginLog, Options as SandboxOptions, Sandbox};
 pub use poolwright_state::{
     Backup, BackupFile, KeySource, LEASE, Location, Sealer, Store, Written, database,
 };
@@ -79,6 +79,7 @@ pub use saved::{Instances, SavedPlan};
 pub use shell::Shell;
 pub use source::{Loaded, Origin, Source, load, problems_of};
 pub use status::{EarliestExpiry, MachineState, MachineStatus, Status};
+pub use supplied::to_attach;
 
 /// One tenant's access to one site and one store.
 #[derive(Clone)]

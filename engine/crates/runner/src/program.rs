@@ -54,7 +54,6 @@ impl Ready {
         let empty = Inventory { provider, hosts, images, extra: "{}".to_owned() };
         let text = (program.plan(inputs, inventory.unwrap_or(&empty)))
             .map_err(|error| explain(None, Refusal::of_plugin("plan", name, error)))?;
-        // One line of JSON would make every error point at line 1.
         let label = format!("the document of the plan `{name}`");
         let written = Document::parse(&label, &text)?;
         let document = Document::of_value(&label, written.value(), &written.numerals())?;

@@ -9,7 +9,6 @@ use poolwright_model::{Failure, Result};
 use poolwright_planner as planner;
 use poolwright_state::{Backup, Completed, Contents, Lease, Store};
 
-use crate::backup::BackupPlace;
 use crate::{Loaded, Order, Planned, Runner, SavedPlan, Source, supplied};
 
 /// What a restore is planned from, beside what every run is.
@@ -48,9 +47,7 @@ impl Runner {
         // Ahead of the lock, so that not even the history changes.
         self.store.completed_by(&backup.contents).await?;
         let intent = Intent { goal: Goal::Restore { taken: backup.taken.clone() }, options };
-        let mut order = Order::new(name.clone(), intent, Some(loaded));
-        order.backup = BackupPlace::From(backup);
-        Ok(order)
+        Ok(Order::new(name.clone(), intent, Some(loaded)).restoring(backup))
     }
 
     /// Stores what a restore's plan took from its backup. It comes before [`Self::apply`].

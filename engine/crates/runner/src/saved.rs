@@ -2,12 +2,13 @@
 //! again, and must come out the same.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use poolwright_model::addon::erase_contents;
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::{Begun, Goal, Intent};
-use poolwright_model::plan::{Change, Plan, Summary, Verb};
+use poolwright_model::plan::{Change, Operation, Plan, Subject, Summary, Verb};
 use poolwright_model::state::State;
 use poolwright_model::text::sha256;
 use poolwright_model::yaml::{items, merge};
@@ -141,7 +142,7 @@ impl SavedPlan {
         let (then, now) = (&self.summary, &planned.plan.summary);
         let why = if let Some(plugin) = now.plugins.iter().find(|p| !then.plugins.contains(p)) {
             format!("the {} `{}` is not the one that made it", plugin.world, plugin.name)
-        } else if let Some(change) = first_difference(&then.changes, &now.changes) {
+        } else if let Some(change) = first_difference(&without_ids(then), &without_ids(now)) {
             format!("it would now do something else to {}", change.subject.name())
         } else if digest(&planned.plan)? != self.digest {
             "its steps, or a file that it names, would now differ".to_owned()
@@ -204,9 +205,28 @@ fn first_difference<'a>(then: &'a [Change], now: &'a [Change]) -> Option<&'a Cha
     now.get(same).or(then.get(same))
 }
 
+/// An ID that a document pins is held by the document. Any other is only the first free one.
+fn without_ids(summary: &Summary) -> Vec<Change> {
+    let mut changes = summary.changes.clone();
+    for change in &mut changes {
+        if let Subject::Machine(view) = &mut change.subject {
+            view.id = None;
+        }
+    }
+    changes
+}
+
 /// Leaves out what may change without changing what is done, such as other people's load on a host.
 fn digest(plan: &Plan) -> Result<String> {
-    let Summary { changes, plugins, .. } = &plan.summary;
-    let parts = (changes, plugins, &plan.record, &plan.probes, &plan.actions);
+    let mut actions = plan.actions.clone();
+    for action in &mut actions {
+        if let Operation::Create { machine, .. } | Operation::Update { machine, .. } =
+            &mut action.operation
+        {
+            Arc::make_mut(machine).id = None;
+        }
+    }
+    let summary = &plan.summary;
+    let parts = (without_ids(summary), &summary.plugins, &plan.record, &plan.probes, actions);
     Ok(sha256(serde_json::to_vec(&parts).doing("summing up the plan")?))
 }

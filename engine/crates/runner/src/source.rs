@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use poolwright_document::{self as document, Context, Document, USUAL_POD_RANGE};
+use poolwright_model::attached::Attached;
 use poolwright_model::cluster::{Cluster, PluginRef, PluginSource};
 use poolwright_model::grants::Grants;
 use poolwright_model::intent::SourceName;
@@ -51,6 +52,9 @@ pub struct Origin {
     /// The digest that each plugin's tag stood for, the site's too.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub pins: Labels,
+    /// Only a server has any, and stores them encrypted.
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Arc<Attached>,
 }
 
 #[derive(Clone)]
@@ -98,6 +102,7 @@ pub fn load(
         name: None,
         sealed_addons: None,
         pins: Labels::new(),
+        attached: document.attached().clone(),
     };
     let (document, mut origin, validated) = match source {
         Source::Document { document, base, trusted } => {
@@ -113,7 +118,8 @@ pub fn load(
         Source::Saved(origin) => {
             origin.program.iter().try_for_each(|(it, _)| site_rules::check(it, policy))?;
             let name = "the saved plan's document";
-            (Document::of_value(name, &origin.document, &origin.numerals)?, *origin, None)
+            let document = Document::of_value(name, &origin.document, &origin.numerals)?;
+            (document.with_attached(origin.attached.clone()), *origin, None)
         }
         Source::Stored(record) => {
             let document =
@@ -170,7 +176,7 @@ pub fn load(
 pub fn problems_of(document: &Document, loader: &dyn Loader) -> Result<Vec<Problem>> {
     let policy = Policy::default();
     let context = Context { base: ".".as_ref(), trusted: true, grants: &policy.grants };
-    let document::Validated { cluster, mut problems } = document::cluster(document, &context);
+    let document::Validated { cluster, mut problems, .. } = document::cluster(document, &context);
     if let Some(cluster) = cluster.filter(|_| problems.is_empty()) {
         plugins(&cluster, loader, &policy, &mut problems)?;
     }

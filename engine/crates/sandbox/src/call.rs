@@ -9,7 +9,7 @@ use tracing::Level;
 use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use crate::wasi::Wasi;
-use crate::{raise, shown};
+use crate::{Log, raise, shown};
 
 pub const MOST_HANDLES: usize = 10_000;
 const MOST_MEMORIES: usize = 16;
@@ -32,6 +32,7 @@ enum Exceeded {
 
 pub struct State {
     label: Arc<str>,
+    log: Log,
     pub limits: PluginLimits,
     pub wasi: Option<Wasi>,
     /// Bytes in all memories and tables.
@@ -44,9 +45,17 @@ pub fn store(
     engine: &Engine,
     label: Arc<str>,
     limits: PluginLimits,
+    log: Log,
 ) -> wasmtime::Result<Store<State>> {
-    let state =
-        State { label, limits, wasi: None, allocated: 0, logged: 0, last_message: String::new() };
+    let state = State {
+        label,
+        log,
+        limits,
+        wasi: None,
+        allocated: 0,
+        logged: 0,
+        last_message: String::new(),
+    };
     let mut store = Store::new(engine, state);
     store.limiter(|state| state);
     store.set_fuel(limits.fuel)?;
@@ -68,12 +77,7 @@ impl State {
     pub fn log(&mut self, level: Level, message: &str) -> wasmtime::Result<()> {
         self.logged += message.len() as u64 + LOG_ENTRY_BYTES;
         self.check_log(&[])?;
-        let (label, line) = (&self.label, shown::line(message));
-        match level {
-            Level::WARN => tracing::warn!("{label}: {line}"),
-            Level::INFO => tracing::info!("{label}: {line}"),
-            _ => tracing::debug!("{label}: {line}"),
-        }
+        (self.log)(level, format!("{}: {}", self.label, shown::line(message)));
         message.clone_into(&mut self.last_message);
         Ok(())
     }
@@ -84,7 +88,7 @@ impl State {
         let result = self.check_log(&printed).and(result);
         let printed = String::from_utf8_lossy(&printed);
         for line in printed.lines() {
-            tracing::debug!("{}: {}", self.label, shown::line(line));
+            (self.log)(Level::DEBUG, format!("{}: {}", self.label, shown::line(line)));
         }
         result.map_err(|error| {
             let failure = self.explain(function, &error);

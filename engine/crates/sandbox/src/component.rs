@@ -139,8 +139,9 @@ impl Component {
                 .ok_or_else(|| {
                     Failure::plugin(format!("is {} that lacks `{function}`", world.one()))
                 })?;
-            let mut store = call::store(linked.engine(), label.clone(), limits)
-                .map_err(|error| Failure::plugin(format!("cannot start: {error:#}")))?;
+            let mut store =
+                call::store(linked.engine(), label.clone(), limits, sandbox.0.log.clone())
+                    .map_err(|error| Failure::plugin(format!("cannot start: {error:#}")))?;
             let result = linked.instantiate(&mut store).and_then(|instance| {
                 instance.get_typed_func::<P, (R,)>(&mut store, index)?.call(&mut store, arguments)
             });
@@ -149,10 +150,11 @@ impl Component {
             if store.data().wasi.as_ref().is_some_and(Wasi::has_read_clock)
                 && !has_read_clock.swap(true, Ordering::Relaxed)
             {
-                tracing::warn!(
+                let warning = format!(
                     "the plugin `{label}` read the clock, which always says 1970; a guard finds the \
                      time in its review's `extra`"
                 );
+                (sandbox.0.log)(tracing::Level::WARN, warning);
             }
             store.data().finish(function, result)
         };

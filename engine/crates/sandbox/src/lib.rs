@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use poolwright_model::site::PluginLimits;
 use poolwright_model::{Failure, Result, text};
+use tracing::Level;
 use wasmtime::Engine;
 use wasmtime::component::Linker;
 
@@ -48,10 +49,23 @@ struct Shared {
     limits: PluginLimits,
     cache: Option<Cache>,
     compiler: Option<PathBuf>,
+    log: Log,
 }
+
+/// Takes each line that a plugin logs or prints.
+pub type Log = Arc<dyn Fn(Level, String) + Send + Sync>;
 
 impl Sandbox {
     pub fn new(options: Options) -> Result<Self> {
+        let log = |level, line| match level {
+            Level::WARN => tracing::warn!("{line}"),
+            Level::INFO => tracing::info!("{line}"),
+            _ => tracing::debug!("{line}"),
+        };
+        Self::with_log(options, Arc::new(log))
+    }
+
+    pub fn with_log(options: Options, log: Log) -> Result<Self> {
         let Options { limits, cache, compiler } = options;
         let start = || -> wasmtime::Result<Shared> {
             let engine = compile::engine()?;
@@ -65,7 +79,7 @@ impl Sandbox {
                 }
             })?;
             let cache = cache.and_then(|folder| Cache::open(folder, &engine));
-            Ok(Shared { engine, linker, limits, cache, compiler })
+            Ok(Shared { engine, linker, limits, cache, compiler, log })
         };
         match start() {
             Ok(shared) => Ok(Self(Arc::new(shared))),

@@ -2,13 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use poolwright_model::Failure;
+use poolwright_model::attached::Attached;
 use poolwright_model::event::Event;
 use poolwright_model::intent;
 pub use poolwright_model::intent::Options as RunOptions;
 use poolwright_model::plan::Summary;
+use poolwright_runner::Status;
+use poolwright_view::timeline::Needs;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use crate::people::{Person, Right, Role};
+pub use crate::tenant::Quotas;
+
+/// The name of the backup that a cluster's last upgrade took.
+pub const BEFORE_UPGRADE: &str = "before-upgrade";
 
 /// Asks for a plan. Nothing changes until that plan is approved.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +27,9 @@ pub struct Submission {
     pub goal: Goal,
     #[serde(default)]
     pub options: RunOptions,
+    /// What the goal's document names on the client's computer.
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +72,17 @@ pub enum Goal {
     },
     /// The certificates renewed now.
     Renew { cluster: String },
+    /// A backup, which the server keeps.
+    Backup { cluster: String },
+    /// The cluster set back to one of its backups.
+    Restore {
+        cluster: String,
+        /// Its name, or `before-upgrade`.
+        backup: String,
+        /// By default, the document of the last run, or else the backup's copy.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<Source>,
+    },
     Destroy {
         cluster: String,
         /// Whose guards are asked. By default, those of the last run.
@@ -72,6 +96,34 @@ pub enum Goal {
 pub enum Source {
     Document(File),
     Program(Program),
+}
+
+impl Goal {
+    /// None if only its source can tell.
+    pub(crate) fn cluster(&self) -> Option<&str> {
+        match self {
+            Self::Document(_) | Self::Program(_) => None,
+            Self::Replace { cluster, .. }
+            | Self::Reboot { cluster, .. }
+            | Self::Evacuate { cluster, .. }
+            | Self::Renew { cluster }
+            | Self::Backup { cluster }
+            | Self::Restore { cluster, .. }
+            | Self::Destroy { cluster, .. } => Some(cluster),
+        }
+    }
+
+    pub(crate) fn source(&self) -> Option<Source> {
+        match self {
+            Self::Document(file) => Some(Source::Document(file.clone())),
+            Self::Program(program) => Some(Source::Program(program.clone())),
+            Self::Replace { source, .. }
+            | Self::Evacuate { source, .. }
+            | Self::Restore { source, .. }
+            | Self::Destroy { source, .. } => source.clone(),
+            Self::Reboot { .. } | Self::Renew { .. } | Self::Backup { .. } => None,
+        }
+    }
 }
 
 impl From<Source> for Goal {
@@ -120,6 +172,10 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Whether a server has yet to do something about it.
     pub fn is_busy(self) -> bool {
         matches!(self, Self::Queued | Self::Planning | Self::Approved | Self::Applying)
@@ -134,7 +190,27 @@ pub struct Run {
     pub cluster: String,
     /// Left out of lists.
     pub plan: Option<Review>,
+    /// Those of a run with no plan may quote its document. Only its requester and the role `apply`
+    /// get more than their kinds, and never in a list.
     pub failures: Vec<Failure>,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub created: Timestamp,
+    /// Such as `run: 2 to create`. Empty until it is planned.
+    #[serde(default)]
+    pub headline: String,
+    /// Null for a run that the first release approved.
+    pub requester: Option<Person>,
+    pub approver: Option<Person>,
+    /// What the tenant's own plugins logged while it was planned. It is shown as such failures are.
+    #[serde(default)]
+    pub log: Vec<LogLine>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LogLine {
+    pub warning: bool,
+    pub message: String,
 }
 
 /// A plan, as its approver sees it.
@@ -149,6 +225,32 @@ pub struct Review {
     pub options: RunOptions,
     /// How many actions will report events, by subject.
     pub actions: BTreeMap<String, usize>,
+    /// For each action, the earlier ones that it waits for.
+    #[serde(default)]
+    pub needs: Needs,
+}
+
+impl Review {
+    pub fn intent(&self) -> intent::Intent {
+        let of_first_release =
+            if self.destroys { intent::Goal::Destroy } else { intent::Goal::Converge };
+        let goal = self.goal.clone().unwrap_or(of_first_release);
+        intent::Intent { goal, options: self.options.clone() }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Diff {
+    /// From the last applied document and its files to this run's, in the unified format. Null if
+    /// the run brings no document.
+    pub diff: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rejection {
+    #[schemars(length(max = 500))]
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -193,4 +295,121 @@ pub struct Component {
     /// Its SHA-256, in hex.
     pub digest: String,
     pub size: u64,
+}
+
+/// Whoever a token stands for.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Me {
+    pub person: Person,
+    pub tenant: String,
+    pub rights: Vec<Right>,
+    #[schemars(with = "String")]
+    pub expires: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSecret {
+    /// In Base64. No route gives it back.
+    pub value: String,
+    /// The clusters that may name it. By default, all.
+    pub clusters: Option<Vec<String>>,
+}
+
+/// All that can be read of a stored secret.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    pub name: String,
+    pub clusters: Option<Vec<String>>,
+    pub set_by: Person,
+    #[schemars(with = "String")]
+    pub set: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct KeptBackup {
+    pub name: String,
+    #[schemars(with = "String")]
+    pub taken: Timestamp,
+    pub size: u64,
+}
+
+/// What the server's last check of a cluster found.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    #[schemars(with = "String")]
+    pub checked: Timestamp,
+    /// Null if the site could not be asked.
+    pub status: Option<Status>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub subject: String,
+    pub message: String,
+    /// What to do about it.
+    pub help: Option<String>,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    /// One of `doctor`'s troubles.
+    Health,
+    /// A part of the check failed.
+    Check,
+    /// Applying the last document again would change this.
+    Drift,
+    Backup,
+    Webhook,
+}
+
+impl FindingKind {
+    pub const ALL: [Self; 5] =
+        [Self::Health, Self::Check, Self::Drift, Self::Backup, Self::Webhook];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// What a tenant takes of its quotas.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    pub quotas: Quotas,
+    pub total: Amounts,
+    pub clusters: BTreeMap<String, Amounts>,
+    /// The size of all uploads, in bytes.
+    pub uploads: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Amounts {
+    pub machines: u64,
+    pub cores: u64,
+    /// In bytes.
+    pub memory: u64,
+    /// In bytes.
+    pub disk: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct AuditEntry {
+    /// It rises with time.
+    #[serde(default)]
+    pub number: i64,
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+    pub tenant: String,
+    /// A token's ID, `oidc:` and a person's subject, `operator` or `server`.
+    pub actor: String,
+    /// The person's or the token's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub action: String,
+    pub detail: String,
 }

@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use poolwright_model::failure::Doing;
 use poolwright_model::retry::{Patience, retry};
 use poolwright_model::text::sha256;
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result, Secret};
 use poolwright_runner::{Diagnosis, HostKey, Status};
+use poolwright_view::steps::Outlined;
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::{Host, Url};
 
-use crate::api::{Approval, Events, Lifetime, Run, Submission, Trust};
+use crate::api::{
+    Approval, Diff, Events, KeptBackup, Lifetime, Me, NewSecret, Run, SecretName, Submission, Trust,
+};
+use crate::console::terminal_code;
+use crate::records::new_secret;
 
 /// How long a run is followed through a server's restart or a takeover.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -25,39 +31,114 @@ pub struct Client {
     token: SecretString,
 }
 
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// Whether a secret may be sent there.
+pub(crate) fn is_safe(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+/// `authority` is a private CA, in PEM.
+pub(crate) fn http_client(base: &Url, authority: Option<&[u8]>) -> Result<reqwest::Client> {
+    const DOING: &str = "setting up the connection to the server";
+    crate::choose_tls_backend();
+    let mut builder = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(20))
+        // Sooner than the server, which closes a connection after 30 s.
+        .pool_idle_timeout(Duration::from_secs(15))
+        .timeout(Duration::from_secs(150));
+    if is_loopback(base) {
+        builder = builder.no_proxy();
+    }
+    if let Some(pem) = authority {
+        builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem).doing(DOING)?);
+    }
+    builder.build().doing(DOING)
+}
+
+/// A token that the client has made up, and that counts once somebody confirms it in the console.
+pub struct Login {
+    pub token: SecretString,
+    /// The page that confirms it. It has only the token's hash.
+    pub url: Url,
+    /// What that page asks for.
+    pub code: String,
+}
+
+impl Login {
+    pub fn new(server: &Url) -> Result<Self> {
+        let token = new_secret();
+        let hash = sha256(token.expose_secret());
+        let url = server.join(&format!("/terminal/{hash}")).doing("reading the server's URL")?;
+        Ok(Self { token, url, code: terminal_code(&hash) })
+    }
+}
+
 impl Client {
     /// `authority` is a private CA, in PEM.
     pub fn new(base: Url, token: SecretString, authority: Option<&[u8]>) -> Result<Self> {
-        const DOING: &str = "setting up the connection to the server";
-        let loopback = match base.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        if base.scheme() != "https" && !(base.scheme() == "http" && loopback) {
+        if !is_safe(&base) {
             return Err(Failure::invalid("the server's URL must start with `https://`")
                 .help("plain HTTP would send the token unencrypted, so it is for loopback only"));
         }
-        crate::choose_tls_backend();
-        let mut builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(20))
-            .timeout(Duration::from_secs(150));
-        if loopback {
-            builder = builder.no_proxy();
-        }
-        if let Some(pem) = authority {
-            builder =
-                builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem).doing(DOING)?);
-        }
-        Ok(Self { http: builder.build().doing(DOING)?, base, token })
+        Ok(Self { http: http_client(&base, authority)?, base, token })
     }
 
-    /// Returns the component's digest.
+    /// A component or an artefact. Returns its digest.
     pub async fn upload(&self, bytes: Vec<u8>) -> Result<String> {
         let digest = sha256(&bytes);
-        send(self.request(Method::PUT, &["components", &digest]).body(bytes)).await?;
+        let kind = if bytes.starts_with(b"\0asm") { "components" } else { "artefacts" };
+        send(self.request(Method::PUT, &[kind, &digest]).body(bytes)).await?;
         Ok(digest)
+    }
+
+    pub async fn me(&self) -> Result<Me> {
+        read(self.request(Method::GET, &["me"])).await
+    }
+
+    pub async fn log_out(&self) -> Result<()> {
+        send(self.request(Method::DELETE, &["me"])).await.map(drop)
+    }
+
+    pub async fn secrets(&self) -> Result<Vec<SecretName>> {
+        read(self.request(Method::GET, &["secrets"])).await
+    }
+
+    pub async fn put_secret(
+        &self,
+        name: &str,
+        value: &[u8],
+        clusters: Option<Vec<String>>,
+    ) -> Result<()> {
+        let secret = NewSecret { value: BASE64_STANDARD.encode(value), clusters };
+        send(self.request(Method::PUT, &["secrets", name]).json(&secret)).await.map(drop)
+    }
+
+    pub async fn delete_secret(&self, name: &str) -> Result<()> {
+        send(self.request(Method::DELETE, &["secrets", name])).await.map(drop)
+    }
+
+    pub async fn backups(&self, cluster: &str) -> Result<Vec<KeptBackup>> {
+        read(self.request(Method::GET, &["clusters", cluster, "backups"])).await
+    }
+
+    pub async fn runs(&self) -> Result<Vec<Run>> {
+        read(self.request(Method::GET, &["runs"])).await
+    }
+
+    pub async fn steps(&self, run: &str) -> Result<Vec<Outlined>> {
+        read(self.request(Method::GET, &["runs", run, "steps"])).await
+    }
+
+    pub async fn diff(&self, run: &str) -> Result<Diff> {
+        read(self.request(Method::GET, &["runs", run, "diff"])).await
     }
 
     pub async fn inventory(&self) -> Result<Inventory> {

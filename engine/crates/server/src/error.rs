@@ -1,8 +1,8 @@
 //! A failure, with the HTTP status that it deserves.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use poolwright_model::{Failure, FailureKind};
 
 pub type Answer<T> = Result<T, Error>;
@@ -22,6 +22,11 @@ impl Error {
 
     pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, message)
+    }
+
+    #[must_use]
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self(self.0, self.1.help(help))
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -81,6 +86,7 @@ impl IntoResponse for Error {
             tracing::error!("{failure}");
             failure = Failure::new("the server has failed; its log says why").kind(failure.kind);
         }
-        (status, Json(failure)).into_response()
+        // The console shows it as a page.
+        (status, Extension(failure.clone()), Json(failure)).into_response()
     }
 }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use poolwright_model::attached::Attached;
 use poolwright_model::cluster::PluginSource;
 use poolwright_model::event::Watcher;
+use poolwright_model::grants::allows;
 use poolwright_model::intent::{self, Intent};
 use poolwright_model::plan::Summary;
 use poolwright_model::text::sha256;
@@ -15,18 +17,22 @@ use poolwright_runner::{
     Approval, Document, Instances, Operator, Order, Outcome, Override, Planned, Runner, SavedPlan,
     Source, refuse_denied,
 };
+use poolwright_view::{steps, timeline};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::Server;
 use crate::api::{self, File, Goal, Program, Review, Submission};
+use crate::applied::Applied;
+use crate::backups::ClusterBackups;
 use crate::quota::{Meter, Reservation};
-use crate::records::Claim;
-use crate::tenant::Quotas;
+use crate::records::{Claim, Details};
+use crate::share::Log;
+use crate::tenant::Tenant;
 
-/// Relative paths must start somewhere, though a tenant is granted none.
-const BASE: &str = "/";
+/// A scheduled backup holds its cluster's lock.
+const LONGEST_BACKUP: Duration = Duration::from_secs(900);
 
 /// What is left to do for a run.
 #[derive(Serialize, Deserialize)]
@@ -43,11 +49,17 @@ pub struct Proposal {
     saved: Option<SavedPlan>,
     /// The machines that existed when the first change was about to be made. None before that.
     begun_with: Option<Instances>,
-    /// The token that asked for the plan.
+    /// Who asked for the plan.
     #[serde(default)]
     requester: String,
     #[serde(default)]
     pub overriding: Option<Override>,
+    /// It came with a document, which later runs and checks go by.
+    #[serde(default)]
+    brings_document: bool,
+    /// The name of the backup that it restores.
+    #[serde(default)]
+    backup: Option<String>,
 }
 
 pub struct Job {
@@ -59,7 +71,7 @@ pub struct Job {
 struct Task<'a> {
     job: &'a Job,
     runner: Runner,
-    quotas: Quotas,
+    tenant: Tenant,
     meter: Arc<Meter>,
 }
 
@@ -68,70 +80,143 @@ impl Job {
         let name = &self.claim.actor.tenant;
         // Read afresh, so that an approved plan is held to the grants of the day it is applied.
         let tenant = self.server.records.tenant(name).await?;
-        let (mut runner, work) = (self.server.runner(name, &tenant)?, self.claim.work().await?);
-        runner.caller.quota_left = self.server.records.quota_left(name, &tenant.quotas).await?;
+        let (log, work) = (Log::default(), self.claim.work().await?);
+        let mut runner = self.server.planner(name, &tenant, log.clone()).await?;
         runner.caller.name = match &work {
-            Work::Plan(_) => self.claim.actor.id.clone(),
+            Work::Plan(_) => self.claim.actor.person.to_string(),
             Work::Apply(proposal) => proposal.requester.clone(),
         };
-        let task = Task { job: self, runner, quotas: tenant.quotas, meter: Arc::new(Meter::new()) };
-        match work {
-            Work::Plan(submission) => task.propose(*submission).await.map(|()| Outcome::default()),
-            Work::Apply(proposal) => task.apply(*proposal, watcher).await,
+        let task = Task { job: self, runner, tenant, meter: Arc::new(Meter::new()) };
+        let submission = match work {
+            Work::Plan(submission) => submission,
+            Work::Apply(proposal) => return task.apply(*proposal, watcher).await,
+        };
+        let (proposed, lines) = (task.propose(*submission).await, log.lines().clone());
+        if !lines.is_empty() {
+            self.claim.save_log(&lines).await?;
         }
+        proposed.map(|()| Outcome::default())
     }
 }
 
 impl Task<'_> {
     async fn propose(&self, submission: Submission) -> Result<()> {
+        let (Job { server, claim, .. }, runner) = (self.job, &self.runner);
+        let has_source = submission.goal.source().is_some();
+        let backup = match &submission.goal {
+            Goal::Restore { backup, .. } => Some(backup.clone()),
+            _ => None,
+        };
         let order = self.metered(self.order(submission).await?);
-        let planned = self.runner.propose(&order).await?;
+        if !allows(&claim.scope, &order.cluster) {
+            let message = format!("you are not granted the role `plan` on `{}`", order.cluster);
+            return Err(Failure::denied(message));
+        }
+        server.provide_artefacts(&runner.tenant, &order).await?;
+        let planned = runner.propose(&order).await?;
         let saved = SavedPlan::new(&order, &planned)?;
-        let (digest, summary) = (saved.digest.clone(), saved.summary.clone());
+        let diff = match order.loaded.as_ref().filter(|_| has_source) {
+            Some(loaded) => {
+                let last = server.applied(runner, &order.cluster).await?.unwrap_or_default();
+                Some(last.diff(&Applied::of(loaded))?)
+            }
+            None => None,
+        };
+        let details = Details { steps: steps::condensed(&planned.plan), diff };
         let review = Review {
-            digest: digest.clone(),
-            summary: summary.clone(),
+            digest: saved.digest.clone(),
+            summary: saved.summary.clone(),
             goal: Some(order.intent.goal.clone()),
             destroys: planned.plan.record.destroying,
-            options: order.intent.options,
+            options: order.intent.options.clone(),
             actions: planned.plan.shown_actions(),
+            needs: timeline::needs(&planned.plan),
         };
-        let (saved, requester) = (Some(saved), self.runner.caller.name.clone());
-        let proposal =
-            Proposal { digest, summary, saved, begun_with: None, requester, overriding: None };
-        self.job.claim.save(&Work::Apply(proposal.into()), Some(&review)).await?;
+        let proposal = Proposal {
+            digest: saved.digest.clone(),
+            summary: saved.summary.clone(),
+            saved: Some(saved),
+            begun_with: None,
+            requester: runner.caller.name.clone(),
+            overriding: None,
+            brings_document: has_source && order.intent.goal.builds(),
+            backup,
+        };
+        claim.save(&Work::Apply(proposal.into()), Some((&review, &details))).await?;
         refuse_denied(&review.summary)?;
-        let owner = (&*self.runner.tenant, &*review.summary.cluster);
-        let machines = self.measured(&planned);
-        Ok(self.job.server.records.check_quotas(owner, &self.quotas, &machines).await?)
+        let (owner, machines) = ((&*runner.tenant, &*order.cluster), self.measured(&planned));
+        Ok(server.records.check_quotas(owner, &self.tenant.quotas, &machines).await?)
     }
 
-    async fn order(&self, Submission { goal, options }: Submission) -> Result<Order> {
-        let (goal, cluster, source) = match goal {
-            Goal::Document(file) => {
-                (intent::Goal::Converge, None, Some(api::Source::Document(file)))
+    async fn order(&self, Submission { goal, options, attached }: Submission) -> Result<Order> {
+        let (runner, cluster) = (&self.runner, goal.cluster().map(str::to_owned));
+        let source = match (goal.source(), &cluster) {
+            (Some(source), _) => Some(self.untrusted(source, attached)?),
+            (None, Some(cluster)) if !matches!(goal, Goal::Destroy { .. }) => {
+                self.job.server.last_source(runner, cluster).await?
             }
-            Goal::Program(program) => {
-                (intent::Goal::Converge, None, Some(api::Source::Program(program)))
-            }
-            Goal::Replace { cluster, machines, outdated, source } => {
-                (intent::Goal::Replace { machines, outdated }, Some(cluster), source)
-            }
-            Goal::Reboot { cluster, names, all, update_packages } => {
-                (intent::Goal::Reboot { names, all, update_packages }, Some(cluster), None)
-            }
-            Goal::Evacuate { cluster, host, source } => {
-                (intent::Goal::Evacuate { host }, Some(cluster), source)
-            }
-            Goal::Renew { cluster } => (intent::Goal::Renew, Some(cluster), None),
-            Goal::Destroy { cluster, source } => (intent::Goal::Destroy, Some(cluster), source),
-        };
-        let source = match (source, &cluster) {
-            (Some(source), _) => Some(untrusted(source)?),
-            (None, Some(cluster)) if goal.needs_source() => Some(self.stored(cluster).await?),
             (None, _) => None,
         };
-        self.runner.order(Intent { goal, options }, cluster.as_deref(), source).await
+        let goal = match goal {
+            Goal::Document(_) | Goal::Program(_) => intent::Goal::Converge,
+            Goal::Replace { machines, outdated, .. } => {
+                intent::Goal::Replace { machines, outdated }
+            }
+            Goal::Reboot { names, all, update_packages, .. } => {
+                intent::Goal::Reboot { names, all, update_packages }
+            }
+            Goal::Evacuate { host, .. } => intent::Goal::Evacuate { host },
+            Goal::Renew { .. } => intent::Goal::Renew,
+            Goal::Backup { .. } => intent::Goal::Backup,
+            Goal::Destroy { .. } => intent::Goal::Destroy,
+            Goal::Restore { cluster, backup, .. } => {
+                let backup = self.backups(&cluster).open(runner, &cluster, &backup).await?;
+                let loaded = match source {
+                    Some(source) => Some(runner.load(source).await?),
+                    None => None,
+                };
+                return runner.order_restore(backup, options, loaded).await;
+            }
+        };
+        let order = runner.order(Intent { goal, options }, cluster.as_deref(), source).await?;
+        self.with_backup(order, None).await
+    }
+
+    fn untrusted(&self, source: api::Source, attached: Attached) -> Result<Source> {
+        let parse = |file: &File| Document::parse(&file.name, &file.text);
+        let base = self.job.server.uploads(&self.runner.tenant);
+        Ok(match source {
+            api::Source::Document(file) => {
+                let document = parse(&file)?.with_attached(attached.into());
+                Source::Document { document, base, trusted: false }
+            }
+            api::Source::Program(Program { digest, values, sets }) => Source::Program {
+                program: match digest.starts_with(oci::SCHEME) {
+                    true => PluginSource::Registry(digest.parse().map_err(Failure::invalid)?),
+                    false => PluginSource::Uploaded(digest),
+                },
+                base,
+                values: values.iter().map(parse).collect::<Result<_, _>>()?,
+                sets,
+            },
+        })
+    }
+
+    fn backups(&self, cluster: &str) -> ClusterBackups<'_> {
+        self.job.server.backups(&self.runner.tenant, &self.tenant, cluster)
+    }
+
+    /// With the file that it writes, or the backup that it `restores`.
+    async fn with_backup(&self, order: Order, restores: Option<&str>) -> Result<Order> {
+        let backups = self.backups(&order.cluster);
+        Ok(match restores {
+            Some(name) => {
+                let backup = backups.open(&self.runner, &order.cluster, name).await?;
+                order.restoring(backup)
+            }
+            None if order.intent.goal == intent::Goal::Backup => order.writing(backups.next()?),
+            None => order,
+        })
     }
 
     fn metered(&self, mut order: Order) -> Order {
@@ -142,27 +227,6 @@ impl Task<'_> {
     /// What the plan takes of the quotas. No quota stands in the way of a `destroy`.
     fn measured(&self, planned: &Planned) -> Vec<PlannedMachine> {
         if planned.plan.record.destroying { Vec::new() } else { self.meter.take() }
-    }
-
-    /// The last run's document, to be validated again: the grants may have changed since.
-    async fn stored(&self, cluster: &str) -> Result<Source> {
-        let mut record = self.runner.state(cluster).await?.cluster;
-        let mut document = record.document;
-        // The plan program that `self` stood for is not run again, and no tag is looked up again.
-        for (at, plugin) in record.spec.plugins_mut() {
-            match (&plugin.source, document.pointer_mut(&format!("{at}/use"))) {
-                (PluginSource::Uploaded(digest), Some(named)) => {
-                    *named = json!(format!("sha256:{digest}"))
-                }
-                (PluginSource::Registry(reference), Some(named)) => *named = json!(reference),
-                _ => {}
-            }
-        }
-        if let (Some(keys), Some(_)) = (document.as_object_mut(), &self.runner.site.policy.layout) {
-            keys.remove("layout");
-        }
-        let (name, text) = ("the last run's document".to_owned(), format!("{document:#}"));
-        untrusted(api::Source::Document(File { name, text }))
     }
 
     async fn apply(&self, proposal: Proposal, watcher: &dyn Watcher) -> Result<Outcome> {
@@ -176,8 +240,11 @@ impl Task<'_> {
             Some(saved) => self.runner.order_saved(saved, proposal.begun_with.clone()).await?,
             None => self.runner.order(intent::Goal::Destroy.into(), Some(cluster), None).await?,
         };
-        let mut approved = Approved { task: self, proposal, watcher, after: Reservation::new() };
-        self.runner.carry_out(&self.metered(order), &mut approved, &self.job.cancel).await
+        let order = &self.metered(self.with_backup(order, proposal.backup.as_deref()).await?);
+        self.job.server.provide_artefacts(&self.runner.tenant, order).await?;
+        let after = Reservation::new();
+        let mut approved = Approved { task: self, order, proposal, watcher, after };
+        self.runner.carry_out(order, &mut approved, &self.job.cancel).await
     }
 
     /// With no state there is no `destroy` that would give the cluster's room back.
@@ -186,6 +253,7 @@ impl Task<'_> {
         if gone {
             let owner = (&*self.runner.tenant, cluster);
             self.job.server.records.settle(owner, &Reservation::new()).await?;
+            self.job.server.records.stop_watching(owner).await?;
         }
         Ok(gone)
     }
@@ -194,6 +262,7 @@ impl Task<'_> {
 /// A run that its tenant has approved. It holds its room in the quotas while it is applied.
 struct Approved<'a> {
     task: &'a Task<'a>,
+    order: &'a Order,
     proposal: Proposal,
     watcher: &'a dyn Watcher,
     /// What the cluster holds once the run has succeeded.
@@ -208,7 +277,7 @@ impl Operator for Approved<'_> {
 
     /// A dead server's lock on the cluster may outlast its claim on the run.
     fn lock_wait(&self) -> Duration {
-        self.task.job.server.config.lease * 2
+        (self.task.job.server.config.lease * 2).max(LONGEST_BACKUP)
     }
 
     fn overriding(&self) -> Option<&Override> {
@@ -216,7 +285,7 @@ impl Operator for Approved<'_> {
     }
 
     async fn approve(&mut self, planned: &Planned) -> Result<Approval> {
-        let (Task { job, runner, quotas, .. }, proposal) = (self.task, &mut self.proposal);
+        let (Task { job, runner, tenant, .. }, proposal) = (self.task, &mut self.proposal);
         let unchecked = proposal.saved.is_none() && proposal.begun_with.is_none();
         if unchecked && first_release_digest(planned, &proposal.summary) != proposal.digest {
             return Err(Failure::stale("the plan is stale: the cluster has changed since")
@@ -225,8 +294,12 @@ impl Operator for Approved<'_> {
         proposal.begun_with.get_or_insert_with(|| planned.instances());
         job.claim.save(&Work::Apply(proposal.clone().into()), None).await?;
         let owner = (&*runner.tenant, &*proposal.summary.cluster);
-        self.after =
-            job.server.records.reserve(owner, quotas, &self.task.measured(planned)).await?;
+        let records = &job.server.records;
+        self.after = records.reserve(owner, &tenant.quotas, &self.task.measured(planned)).await?;
+        if let Some(loaded) = self.order.loaded.as_ref().filter(|_| proposal.brings_document) {
+            records.put_applied(owner, &Applied::of(loaded)).await?;
+        }
+        records.check_soon(owner).await?;
         Ok(Approval::AtOnce)
     }
 
@@ -236,29 +309,14 @@ impl Operator for Approved<'_> {
 
     async fn end(&mut self, outcome: &Result<Outcome>) -> Result<()> {
         let (task, cluster) = (self.task, &self.proposal.summary.cluster);
-        if *outcome != Ok(Outcome::default()) {
-            return task.release_if_gone(cluster).await.map(drop);
+        if task.release_if_gone(cluster).await? || *outcome != Ok(Outcome::default()) {
+            return Ok(());
+        }
+        if self.order.written().is_some() {
+            task.backups(cluster).prune()?;
         }
         Ok(task.job.server.records.settle((&task.runner.tenant, cluster), &self.after).await?)
     }
-}
-
-fn untrusted(source: api::Source) -> Result<Source> {
-    let parse = |file: &File| Document::parse(&file.name, &file.text);
-    Ok(match source {
-        api::Source::Document(file) => {
-            Source::Document { document: parse(&file)?, base: BASE.into(), trusted: false }
-        }
-        api::Source::Program(Program { digest, values, sets }) => Source::Program {
-            program: match digest.starts_with(oci::SCHEME) {
-                true => PluginSource::Registry(digest.parse().map_err(Failure::invalid)?),
-                false => PluginSource::Uploaded(digest),
-            },
-            base: BASE.into(),
-            values: values.iter().map(parse).collect::<Result<_, _>>()?,
-            sets,
-        },
-    })
 }
 
 /// How the first release summed up a `destroy`, if the plan still deletes what was `approved`.

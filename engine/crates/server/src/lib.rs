@@ -1,14 +1,23 @@
-//! Sandboxed runs for many tenants: an HTTP API, a queue in the state's database, and its client.
+//! Sandboxed runs for many tenants: an HTTP API, a queue in the state's database, scheduled checks,
+//! a web console, and the API's client.
 
 pub mod api;
+mod applied;
+mod backups;
 mod client;
+mod console;
 mod error;
 mod http;
 mod job;
+mod offboard;
+mod oidc;
+mod people;
 mod quota;
 mod records;
 mod share;
 mod tenant;
+mod watch;
+mod webhook;
 mod worker;
 
 use std::net::TcpListener;
@@ -25,13 +34,14 @@ use poolwright_model::site::Site;
 use poolwright_runner::{Library, Store};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
-pub use client::Client;
-pub use records::{AuditEntry, Records, Token};
-pub use tenant::{Role, Tenant};
-
-/// How long requests under way may take once the server has been told to stop.
-const GRACE: Duration = Duration::from_secs(5);
+pub use backups::Backups;
+pub use client::{Client, Login};
+pub use oidc::Settings as Oidc;
+pub use people::Caller;
+pub use records::Records;
+pub use tenant::Tenant;
 
 pub struct Config {
     pub site: Site,
@@ -50,6 +60,12 @@ pub struct Config {
     pub planners: usize,
     /// How many runs this server applies at once.
     pub appliers: usize,
+    /// How often each cluster is checked. None: this server checks none.
+    pub watch_every: Option<Duration>,
+    pub backups: Option<Backups>,
+    /// Where browsers find the server.
+    pub public_url: Url,
+    pub oidc: Option<Oidc>,
 }
 
 /// A certificate chain and its key, as PEM files.
@@ -62,6 +78,7 @@ struct Server {
     config: Config,
     records: Records,
     traffic: http::Traffic,
+    provider: Option<oidc::Provider>,
     /// There may be a run to take.
     wake: Notify,
     stop: CancellationToken,
@@ -77,35 +94,32 @@ pub async fn serve(
     const DOING: &str = "serving";
     choose_tls_backend();
     config.store = config.store.with_lease(config.lease);
-    let records = Records::open(&config.store).await?.with_runs(&config.store).await?;
+    let records = Records::open(&config.store).await?.with_key().await?;
+    let redirect = config.public_url.join(console::CALLBACK).doing(DOING)?;
+    let provider =
+        config.oidc.take().map(|it| oidc::Provider::new(it, redirect.into())).transpose()?;
     let (traffic, wake) = Default::default();
-    let server = Arc::new(Server { config, records, traffic, wake, stop: stop.clone() });
+    let server = Arc::new(Server { config, records, traffic, provider, wake, stop });
 
     listener.set_nonblocking(true).doing(DOING)?;
-    let handle = axum_server::Handle::new();
-    let service = http::router(&server).into_make_service();
-    let listening = axum_server::from_tcp(listener).doing(DOING)?.handle(handle.clone());
+    let listener = tokio::net::TcpListener::from_std(listener).doing(DOING)?;
     let tls = match tls {
         Some(Tls { certificate, key }) => {
             let reading = format!("reading {} and {}", certificate.display(), key.display());
-            Some(RustlsConfig::from_pem_file(certificate, key).await.doing(reading)?)
+            let config = RustlsConfig::from_pem_file(certificate, key).await.doing(reading)?;
+            Some(config.get_inner().into())
         }
         None => None,
     };
-    let requests = async {
-        let _stop = stop.drop_guard_ref();
-        match tls.map(axum_server::tls_rustls::RustlsAcceptor::new) {
-            Some(acceptor) => listening.acceptor(acceptor).serve(service).await,
-            None => listening.serve(service).await,
-        }
+    // Clients follow their runs until those have stopped.
+    let closing = CancellationToken::new();
+    let work = async {
+        tokio::join!(worker::work(server.clone()), watch::watch(server.clone()));
+        closing.cancel();
     };
-    let runs = async {
-        worker::work(Arc::clone(&server)).await;
-        handle.graceful_shutdown(Some(GRACE));
-    };
-    let (served, ()) = tokio::join!(requests, runs);
+    tokio::join!(http::listen(listener, tls, http::router(&server), &closing), work);
     server.config.store.database().checkpoint().await;
-    served.doing(DOING)
+    Ok(())
 }
 
 #[expect(deprecated, reason = "ring is the one TLS backend, though it has no post-quantum keys")]

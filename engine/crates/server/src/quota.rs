@@ -13,6 +13,7 @@ use poolwright_model::wit::guarding::{Change, Finding, PlannedMachine, Review};
 use poolwright_model::{Failure, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::api::Amounts;
 use crate::tenant::Quotas;
 
 /// What one cluster holds, by machine.
@@ -39,19 +40,22 @@ impl Footprint {
     }
 }
 
+pub fn amounts<'a>(clusters: impl IntoIterator<Item = &'a Reservation>) -> Amounts {
+    clusters.into_iter().flat_map(Reservation::values).fold(Amounts::default(), |sum, it| Amounts {
+        machines: sum.machines + 1,
+        cores: sum.cores.saturating_add(it.cores),
+        memory: sum.memory.saturating_add(it.memory),
+        disk: sum.disk.saturating_add(it.disk),
+    })
+}
+
 /// What the others leave to each cluster, and with None to a new one.
 pub fn left(
     quotas: &Quotas,
     held: &BTreeMap<String, Reservation>,
 ) -> BTreeMap<Option<String>, Quota> {
-    let sums = |cluster: &Reservation| {
-        let sum = |of: fn(&Footprint) -> u64| cluster.values().map(of).fold(0, u64::saturating_add);
-        [sum(|_| 1), sum(|it| it.cores), sum(|it| it.memory), sum(|it| it.disk)]
-    };
-    let all = held
-        .values()
-        .map(sums)
-        .fold([0u64; 4], |all, one| from_fn(|n| all[n].saturating_add(one[n])));
+    let parts = |it: Amounts| [it.machines, it.cores, it.memory, it.disk];
+    let (sums, all) = (|own| parts(amounts([own])), parts(amounts(held.values())));
     let limits =
         [quotas.machines, quotas.cores, quotas.memory.map(|it| it.0), quotas.disk.map(|it| it.0)];
     let without = |own: [u64; 4]| {

@@ -1,25 +1,87 @@
 //! A tenant's share of the server: its view of the site, its plugins and its cache.
 
+use std::cmp::Ordering;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
+use poolwright_model::failure::Doing;
+use poolwright_model::grants::Grants;
+use poolwright_model::hardware::Location;
 use poolwright_model::oci::Reference;
 use poolwright_model::plugin::{Extension, Flavour, Guard, Layout, PlanProgram};
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{
-    Connection, Library, Loader, PluginRegistries, Policy, Runner, Sandbox, SandboxOptions,
+    Connection, Library, Loader, Order, PROVIDERS, PluginLog, PluginRegistries, Policy, Runner,
+    Sandbox, SandboxOptions,
 };
 use tokio::runtime::Handle;
+use tracing::Level;
 
 use crate::Server;
+use crate::api::LogLine;
 use crate::tenant::Tenant;
 
+const MOST_LOG_LINES: usize = 500;
+
+/// What a tenant's own plugins have logged.
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<Vec<LogLine>>>);
+
+impl Log {
+    pub fn lines(&self) -> MutexGuard<'_, Vec<LogLine>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn sink(self) -> PluginLog {
+        Arc::new(move |level, message| {
+            let (mut lines, warning) = (self.lines(), level == Level::WARN);
+            match lines.len().cmp(&MOST_LOG_LINES) {
+                Ordering::Less => lines.push(LogLine { warning, message }),
+                Ordering::Equal => {
+                    let message =
+                        format!("only {MOST_LOG_LINES} lines of the plugins' logs are kept");
+                    lines.push(LogLine { warning: false, message });
+                }
+                Ordering::Greater => {}
+            }
+        })
+    }
+}
+
 impl Server {
+    /// For looking at a cluster.
     pub(crate) fn runner(self: &Arc<Self>, name: &str, tenant: &Tenant) -> Result<Runner> {
+        self.runner_beside(name, tenant, &[], Log::default())
+    }
+
+    /// For planning and applying. It has the tenant's secrets, and keeps out of the others' shares.
+    pub(crate) async fn planner(
+        self: &Arc<Self>,
+        name: &str,
+        tenant: &Tenant,
+        log: Log,
+    ) -> Result<Runner> {
+        let others = self.records.tenants().await?.into_iter().filter(|(other, _)| other != name);
+        let others = Vec::from_iter(others.map(|(_, other)| other.grants));
+        let mut runner = self.runner_beside(name, tenant, &others, log)?;
+        runner.caller.quota_left = self.records.quota_left(name, &tenant.quotas).await?;
+        runner.caller.secrets = self.records.secrets(name).await?;
+        Ok(runner)
+    }
+
+    fn runner_beside(
+        self: &Arc<Self>,
+        name: &str,
+        tenant: &Tenant,
+        others: &[Grants],
+        log: Log,
+    ) -> Result<Runner> {
         let config = &self.config;
         let mut site = config.site.clone();
         site.policy.grants = tenant.grants_within(&site.policy.grants);
+        PROVIDERS.iter().for_each(|kind| kind.withhold(&mut site.policy.grants, others));
         site.policy.guards.extend(tenant.guards.iter().cloned());
         let connection = match config.simulated.clone() {
             Some((fleet, files)) => {
@@ -40,6 +102,7 @@ impl Server {
             policy,
             runtime: Handle::current(),
             own: OnceLock::new(),
+            log,
         });
         Ok(Runner {
             tenant: name.to_owned(),
@@ -53,6 +116,36 @@ impl Server {
     pub(crate) fn compiled(&self, tenant: &str) -> PathBuf {
         self.config.cache.join(tenant).join("compiled")
     }
+
+    /// Where a document's relative paths start. It is granted none, but its artefacts are here.
+    pub(crate) fn uploads(&self, tenant: &str) -> PathBuf {
+        self.config.cache.join(tenant).join("uploads")
+    }
+
+    async fn upload(&self, tenant: &str, digest: &str) -> Result<Vec<u8>> {
+        let bytes = self.records.component(tenant, digest).await?;
+        bytes.ok_or_else(|| Failure::not_found(format!("sha256:{digest} has not been uploaded")))
+    }
+
+    /// Writes out the uploads that are the order's artefacts.
+    pub(crate) async fn provide_artefacts(&self, tenant: &str, order: &Order) -> Result<()> {
+        let artefacts = order.loaded.iter().flat_map(|loaded| loaded.cluster.artefacts.values());
+        for artefact in artefacts {
+            let Location::Path(path) = &artefact.location else { continue };
+            let Some((folder, digest)) = path.parent().zip(path.file_name()) else { continue };
+            let bytes = self.upload(tenant, &digest.to_string_lossy()).await?;
+            let write = || {
+                std::fs::create_dir_all(folder)?;
+                let mut file = tempfile::NamedTempFile::new_in(folder)?;
+                file.write_all(&bytes)?;
+                Ok::<_, std::io::Error>(file.persist(path)?)
+            };
+            if !path.exists() {
+                write().doing("keeping an uploaded artefact")?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The operator's plugins are shared. A tenant's are its own, and leave memory with the run.
@@ -64,6 +157,7 @@ struct Plugins {
     policy: Policy,
     runtime: Handle,
     own: OnceLock<Result<Library>>,
+    log: Log,
 }
 
 impl Plugins {
@@ -89,16 +183,11 @@ impl Plugins {
             (PluginRegistries::new(cache, &self.policy)?, self.policy.limits);
         let (server, tenant, runtime) =
             (self.server.clone(), self.tenant.clone(), self.runtime.clone());
-        let sandbox = Sandbox::new(SandboxOptions {
-            limits,
-            cache: Some(server.compiled(&tenant)),
-            compiler: Some(server.config.compiler.clone()),
-        })?;
-        let read = move |digest: &str| {
-            let bytes = runtime.block_on(server.records.component(&tenant, digest))?;
-            bytes
-                .ok_or_else(|| Failure::not_found(format!("sha256:{digest} has not been uploaded")))
-        };
+        let (cache, compiler) =
+            (Some(server.compiled(&tenant)), Some(server.config.compiler.clone()));
+        let options = SandboxOptions { limits, cache, compiler };
+        let sandbox = Sandbox::with_log(options, self.log.clone().sink())?;
+        let read = move |digest: &str| runtime.block_on(server.upload(&tenant, digest));
         Ok(Library::new(sandbox, limits, &[], registries).with_uploads(Box::new(read)))
     }
 }

@@ -1,61 +1,101 @@
 //! What the operator lays down for a tenant.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use jiff::Timestamp;
 use poolwright_model::cluster::PluginRef;
 use poolwright_model::grants::{Grants, MacRange, common, first_shared};
 use poolwright_model::provider_keys::ProviderKeys;
-use poolwright_model::units::{AddressRange, Size};
+use poolwright_model::state::{MachineRecord, State};
+use poolwright_model::units::{AddressRange, Mac, Size};
 use poolwright_model::{Problem, Result, oci};
-use poolwright_runner::{Document, PROVIDERS, WrittenPlugin, site_guards};
+use poolwright_runner::{Document, PROVIDERS, WrittenPlugin, is_dns_label, schema_of, site_guards};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What a token may do. Each role includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    View,
-    Plan,
-    Apply,
-}
+use crate::people::{Right, Role};
 
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::View => "view",
-            Self::Plan => "plan",
-            Self::Apply => "apply",
-        }
-    }
-}
-
-impl std::str::FromStr for Role {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let role = [Self::View, Self::Plan, Self::Apply].into_iter().find(|r| r.name() == text);
-        role.ok_or_else(|| "choose from: view, plan, apply".to_owned())
-    }
-}
-
+/// What the operator lays down for a tenant.
 #[derive(Deserialize, JsonSchema)]
 struct TenantFile {
     grants: Grants,
     #[serde(default)]
     quotas: Quotas,
+    /// They run on each of its plans, after the site's.
     #[serde(default)]
     guards: Vec<WrittenPlugin>,
+    /// What the members of each of the OIDC provider's groups may do.
+    #[serde(default)]
+    groups: BTreeMap<String, Right>,
+    #[serde(default)]
+    approval: ApprovalRules,
+    #[serde(default)]
+    watch: Watch,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Tenant {
     pub grants: Grants,
-    #[serde(default)]
     pub quotas: Quotas,
-    /// They run on each of its plans, after the site's.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<PluginRef>,
+    pub groups: BTreeMap<String, Right>,
+    pub approval: ApprovalRules,
+    pub watch: Watch,
+    pub suspended: bool,
+    /// When an earlier tenant of this name was removed. Its log and backups are not this one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namesake_removed: Option<Removal>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    /// Its number in the audit log.
+    pub entry: i64,
+    pub time: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct ApprovalRules {
+    /// Whoever asked for a plan cannot approve it.
+    pub separate: bool,
+    /// The role that it takes to override a guard's finding.
+    pub override_role: Role,
+}
+
+impl Default for ApprovalRules {
+    fn default() -> Self {
+        Self { separate: false, override_role: Role::Apply }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Watch {
+    /// The hours between two backups of a cluster. 0: none are taken on a schedule.
+    pub backup_hours: u16,
+    /// How many backups of each cluster are kept.
+    #[schemars(range(min = 1))]
+    pub backups_kept: u16,
+    pub webhook: Option<Webhook>,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self { backup_hours: 24, backups_kept: 7, webhook: None }
+    }
+}
+
+/// It is told when a cluster's findings change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Webhook {
+    /// It must be under `grants.urls`.
+    pub url: String,
+    /// The name of the tenant's stored secret that signs each message.
+    pub secret: String,
 }
 
 /// For all of a tenant's clusters together. One that is left out, and has no default, is unlimited.
@@ -83,10 +123,15 @@ impl Default for Quotas {
 }
 
 impl Tenant {
+    pub fn schema() -> serde_json::Value {
+        schema_of::<TenantFile>()
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
-        let TenantFile { grants, quotas, guards } = document.decode()?;
-        let tenant = Self { grants, quotas, guards: site_guards(&document, path, guards)? };
+        let TenantFile { grants, quotas, guards, groups, approval, watch } = document.decode()?;
+        let guards = site_guards(&document, path, guards)?;
+        let tenant = Self { grants, quotas, guards, groups, approval, watch, ..Self::default() };
         let Grants { addresses, images, networks, paths, variables, .. } = &tenant.grants;
         let mut problems = Vec::new();
         let listed = [addresses.is_some(), images.is_some(), networks.is_some()];
@@ -103,6 +148,18 @@ impl Tenant {
             let message = "write each as `oci://HOST` or `oci://HOST/PATH`";
             problems.push(Problem::new("/grants/registries", message));
         }
+        let within = tenant.grants_within(&Grants::default());
+        if tenant.watch.webhook.as_ref().is_some_and(|hook| !within.allows_url(&hook.url)) {
+            let problem = Problem::new("/watch/webhook/url", "this URL is not granted");
+            problems.push(problem.help("list it under `grants.urls`"));
+        }
+        for (group, right) in &tenant.groups {
+            let at = format!("/groups/{}/clusters", group.replace('~', "~0").replace('/', "~1"));
+            let wrong = right.clusters.iter().flatten().filter(|name| !is_dns_label(name));
+            problems.extend(
+                wrong.map(|name| Problem::new(&at, format!("`{name}` is no cluster's name"))),
+            );
+        }
         if problems.is_empty() { Ok(tenant) } else { Err(document.explain(problems).into()) }
     }
 
@@ -115,6 +172,25 @@ impl Tenant {
             .or_else(|| PROVIDERS.iter().find_map(|kind| kind.shared_grant(ours, theirs)))
             .or(macs.map(|index| ("macs", index)))?;
         Some(format!("`grants.{key}.{index}`"))
+    }
+
+    /// What another tenant's cluster has, and these grants would let this one build on.
+    pub fn trespass(&self, theirs: &State) -> Option<String> {
+        let records = theirs.machines.values().chain(&theirs.cluster.abandoned);
+        let views = Vec::from_iter(records.map(MachineRecord::view));
+        let addresses = views.iter().flat_map(|view| view.addresses.clone());
+        let mut addresses = addresses.chain(theirs.cluster.spec.endpoint_address());
+        let mut macs = views.iter().flat_map(|view| view.macs.clone());
+        let is_granted = |mac: &Mac| {
+            self.grants.macs.iter().flatten().any(|range| (range.first..=range.last).contains(mac))
+        };
+        let address = addresses.find(|address| self.grants.allows_address(*address));
+        (address.map(|address| format!("`grants.addresses` has {address}")))
+            .or_else(|| macs.find(is_granted).map(|mac| format!("`grants.macs` has {mac}")))
+    }
+
+    pub fn rights_of(&self, groups: &[String]) -> Vec<Right> {
+        groups.iter().filter_map(|group| self.groups.get(group)).cloned().collect()
     }
 
     /// What both the site and the tenant's own grants allow. URLs, charts, registries and MACs are

@@ -35,9 +35,9 @@ pub enum Location {
 /// A set of tables with a format version of its own.
 pub struct Tables {
     pub name: &'static str,
-    pub version: i64,
-    /// In SQLite's dialect, as far as PostgreSQL shares it; and `BLOB`.
-    pub definition: &'static str,
+    /// The Nth makes format N from the one before. In SQLite's dialect, as far as PostgreSQL shares
+    /// it; and `BLOB`.
+    pub migrations: &'static [&'static str],
 }
 
 #[derive(Clone)]
@@ -166,18 +166,25 @@ impl Database {
             .await
     }
 
-    /// Whether the tables exist. A format other than theirs is refused.
+    /// Whether the tables exist. A newer format than theirs is refused.
     pub async fn has(&self, tables: &Tables) -> Result<bool> {
+        Ok(self.known_format(tables).await? > 0)
+    }
+
+    /// 0 if there are no tables.
+    async fn known_format(&self, tables: &Tables) -> Result<usize> {
         let doing = "reading the state's format";
         let mut connection = self.pool.acquire().await.or_fail(doing)?;
-        match self.format(&mut connection, tables).await.or_fail(doing)? {
-            Some(found) if found != tables.version => Err(Failure::state(format!(
-                "the {} has format {found}, and this engine knows only format {}",
-                tables.name, tables.version
+        let (found, newest) =
+            (self.format(&mut connection, tables).await.or_fail(doing)?, tables.migrations.len());
+        let found = found.unwrap_or(0);
+        usize::try_from(found).ok().filter(|found| *found <= newest).ok_or_else(|| {
+            Failure::state(format!(
+                "the {} has format {found}, and this engine knows only format {newest}",
+                tables.name
             ))
-            .help("use the release of Poolwright that wrote it, or a newer one")),
-            found => Ok(found.is_some()),
-        }
+            .help("use the release of Poolwright that wrote it, or a newer one")
+        })
     }
 
     async fn format(&self, on: &mut AnyConnection, tables: &Tables) -> sqlx::Result<Option<i64>> {
@@ -193,22 +200,26 @@ impl Database {
         version.bind(tables.name).fetch_optional(on).await
     }
 
-    /// Creates the tables unless they exist.
+    /// Creates the tables, or brings them up to date in one transaction.
     pub async fn prepare(&self, tables: &Tables) -> Result<()> {
-        if self.has(tables).await? {
+        if self.known_format(tables).await? == tables.migrations.len() {
             return Ok(());
         }
         let create = async {
             let mut transaction = self.write_alone("formats").await?;
-            if self.format(&mut transaction, tables).await?.is_none() {
+            let found = self.format(&mut transaction, tables).await?.unwrap_or(0);
+            for (format, migration) in (1..).zip(tables.migrations).filter(|it| it.0 > found) {
                 let blob = if self.postgres { "BYTEA" } else { "BLOB" };
-                let definition = format!(
+                let migration = format!(
                     "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version BIGINT NOT NULL); {}",
-                    tables.definition.replace("BLOB", blob)
+                    migration.replace("BLOB", blob)
                 );
-                raw_sql(AssertSqlSafe(definition)).execute(&mut *transaction).await?;
-                let insert = query("INSERT INTO formats VALUES ($1, $2)");
-                insert.bind(tables.name).bind(tables.version).execute(&mut *transaction).await?;
+                raw_sql(AssertSqlSafe(migration)).execute(&mut *transaction).await?;
+                query("INSERT INTO formats VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET version = $2")
+                    .bind(tables.name)
+                    .bind::<i64>(format)
+                    .execute(&mut *transaction)
+                    .await?;
             }
             transaction.commit().await
         };

@@ -18,7 +18,7 @@ use crate::lease::LEASE;
 use crate::record::{self, Unreadable};
 use crate::vault::Unwrapped;
 
-const TABLES: Tables = Tables { name: "state", version: 1, definition: include_str!("tables.sql") };
+const TABLES: Tables = Tables { name: "state", migrations: &[include_str!("tables.sql")] };
 pub(crate) const READING: &str = "reading the state";
 pub(crate) const WRITING: &str = "writing the state";
 

@@ -35,16 +35,30 @@ impl Checker<'_> {
         &mut self,
         written: BTreeMap<String, written::Secret>,
     ) -> BTreeMap<String, SecretLocation> {
-        let check = |(name, secret): (String, _)| {
+        let check = |(name, secret): (String, written::Secret)| {
             let at = pointer::join("/secrets", &name);
             self.identifier(&at, &name);
-            Some((name, self.secret(&at, secret)?))
+            let location = match secret.stored {
+                Some(stored) if secret.env.is_none() && secret.file.is_none() => {
+                    self.identifier(&format!("{at}/stored"), &stored);
+                    SecretLocation::Stored(stored)
+                }
+                None if self.attached.secrets.contains_key(&name) => SecretLocation::Attached,
+                _ => {
+                    let location = self.local_secret(&at, secret)?;
+                    self.named.secrets.insert(name.clone(), location.clone());
+                    location
+                }
+            };
+            Some((name, location))
         };
         written.into_iter().filter_map(check).collect()
     }
 
-    fn secret(&mut self, at: &str, secret: written::Secret) -> Option<SecretLocation> {
+    fn local_secret(&mut self, at: &str, secret: written::Secret) -> Option<SecretLocation> {
+        const ONE: &str = "give exactly one of `env`, `file` and `stored`";
         match (secret.env, secret.file) {
+            _ if secret.stored.is_some() => self.refuse(at, ONE),
             (None, Some(path)) => {
                 return self.local(&format!("{at}/file"), &path).map(SecretLocation::File);
             }
@@ -67,7 +81,7 @@ impl Checker<'_> {
                     help,
                 );
             }
-            _ => self.refuse(at, "give exactly one of `env` and `file`"),
+            _ => self.refuse(at, ONE),
         }
         None
     }
@@ -79,7 +93,17 @@ impl Checker<'_> {
         let check = |(name, file): (String, written::Artefact)| {
             let at = pointer::join("/artefacts", &name);
             self.identifier(&at, &name);
-            Some((name, self.artefact(&at, file.url, file.path, Some(file.sha256))?))
+            let path = file.path.clone().filter(|_| file.url.is_none()).unwrap_or_default();
+            // A server keeps uploads under their digests, where relative paths start.
+            if let Some(digest) = self.uploaded(&path) {
+                let location = Location::Path(self.context.base.join(digest));
+                return Some((name, Artefact { location, checksum: file.sha256.0 }));
+            }
+            let artefact = self.artefact(&at, file.url, file.path, Some(file.sha256))?;
+            if let Location::Path(local) = &artefact.location {
+                self.named.binaries.insert(path, local.clone());
+            }
+            Some((name, artefact))
         };
         written.into_iter().filter_map(check).collect()
     }

@@ -25,7 +25,7 @@ use serde_json::Value;
 
 pub use self::content::public_keys;
 use self::written::ClusterFile;
-use crate::checker::{Checker, Context, Plugin};
+use crate::checker::{Checker, Context, Local, Plugin};
 use crate::document::Document;
 use crate::structure::Structure;
 use crate::{pointer, scalars};
@@ -37,6 +37,7 @@ pub struct Validated {
     /// Beside problems it is a best effort, good only for finding more of them.
     pub cluster: Option<Cluster>,
     pub problems: Vec<Problem>,
+    pub local: Local,
 }
 
 /// What a pool needs from the rest of the document.
@@ -63,14 +64,15 @@ pub fn cluster(doc: &Document, context: &Context) -> Validated {
     if !doc.value().is_object() {
         let problem = Problem::new("", "this is not a cluster file")
             .help("it needs the keys `name`, `flavour`, `networks` and `pools`");
-        return Validated { cluster: None, problems: vec![problem] };
+        return Validated { cluster: None, problems: vec![problem], local: Local::default() };
     }
     let mut value = doc.value().clone();
     let mut checker = Checker::new(*context, STRUCTURE.prune(&mut value));
+    checker.attached = doc.attached().clone();
     let cluster = checker
         .accept("", serde_json::from_value(value))
         .and_then(|file| checker.cluster(doc, file));
-    Validated { cluster, problems: checker.finish() }
+    Validated { cluster, local: std::mem::take(&mut checker.named), problems: checker.finish() }
 }
 
 impl Checker<'_> {

@@ -116,6 +116,8 @@ pub struct Secret {
     pub env: Option<String>,
     /// The local file that holds it.
     pub file: Option<String>,
+    /// Its name among those that `engine secret set` has stored on a server.
+    pub stored: Option<String>,
 }
 
 /// A file at either `url` or `path`.

@@ -25,6 +25,7 @@ use crate::vm::{Vm, disks, inherited};
 use crate::vmids;
 
 const MOST_COLLISIONS: usize = 100;
+const WIDEST_SPREAD: u128 = 256;
 /// How many IDs that look free are asked about, for credentials that do not see every guest.
 const MOST_PROBES: usize = 1000;
 
@@ -244,9 +245,14 @@ impl Worker<'_> {
         let lowest: Number = self.api.get("/cluster/nextid", Params::none()).await?;
         let mut used: Vec<u32> = self.api.guests().await?.iter().map(|g| g.vmid.small()).collect();
         used.sort_unstable();
+        let ranges = vmids::ranges(options, grants, lowest.small());
+        let free = ranges.into_iter().flatten().filter(|id| used.binary_search(id).is_err());
+        // Many runs that all take the lowest would go on colliding, so they spread out.
+        let spread = (lost.len().max(1) as u128).pow(4).min(WIDEST_SPREAD);
+        let skipped = (machine.instance.as_u128() % spread) as usize;
         let mut probes = 0;
-        for id in vmids::ranges(options, grants, lowest.small()).into_iter().flatten() {
-            if used.binary_search(&id).is_ok() || !self.proxmox.claimed.claim(id) {
+        for id in free.clone().skip(skipped).chain(free.take(skipped)) {
+            if !self.proxmox.claimed.claim(id) {
                 continue;
             }
             if !self.api.is_taken(id).await? {

@@ -10,6 +10,7 @@ use super::Route;
 pub enum Body {
     Empty,
     Bytes,
+    Text,
     Json(fn(&mut SchemaGenerator) -> Schema),
 }
 
@@ -24,6 +25,7 @@ impl Body {
             Self::Bytes => Some(json!({
                 "application/octet-stream": { "schema": { "type": "string", "format": "binary" } }
             })),
+            Self::Text => Some(json!({ "text/plain": { "schema": { "type": "string" } } })),
             Self::Json(schema) => {
                 Some(json!({ "application/json": { "schema": schema(schemas) } }))
             }
@@ -61,9 +63,11 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         };
         json!({ "name": name, "in": "path", "required": true, "schema": format })
     }));
-    if route.path.ends_with("/events") {
+    for (_, name) in
+        [("/events", "after"), ("/audit", "before")].iter().filter(|it| route.path.ends_with(it.0))
+    {
         let schema = json!({ "type": "integer", "minimum": 0, "maximum": u32::MAX });
-        parameters.push(json!({ "name": "after", "in": "query", "schema": schema }));
+        parameters.push(json!({ "name": name, "in": "query", "schema": schema }));
     }
     let refusal = json::<Failure>().content(schemas).unwrap_or_default();
     let mut operation = json!({

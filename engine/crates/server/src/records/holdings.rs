@@ -6,11 +6,13 @@ use axum::http::StatusCode;
 use poolwright_model::units::Size;
 use poolwright_model::wit::facts::Quota;
 use poolwright_model::wit::guarding::PlannedMachine;
+use serde_json::Value;
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 
-use super::{Actor, Caller, Records};
-use crate::api::Component;
+use super::Records;
+use crate::api::{Component, Usage};
 use crate::error::{Answer, Error};
+use crate::people::{Actor, Caller, Role};
 use crate::quota::{self, Demand, Reservation};
 use crate::tenant::Quotas;
 
@@ -63,7 +65,35 @@ impl Records {
             .collect())
     }
 
+    /// A cluster or an open run that names the upload, in whatever way.
+    async fn user_of(&self, tenant: &str, digest: &str) -> Answer<Option<String>> {
+        for state in self.store.others(tenant, "").await?.states {
+            let cluster = &state.cluster.owner.cluster;
+            let applied = self.applied((tenant, cluster)).await?;
+            if serde_json::to_string(&(&state.cluster.spec, applied))?.contains(digest) {
+                return Ok(Some(format!("the cluster `{cluster}`")));
+            }
+        }
+        let open = query_scalar(
+            "SELECT id FROM jobs WHERE tenant = $1 AND phase NOT IN ('succeeded', 'failed', 'cancelled')",
+        );
+        let open: Vec<String> = open.bind(tenant).fetch_all(self.database.pool()).await?;
+        for id in open {
+            let work = query_scalar::<_, String>("SELECT work FROM jobs WHERE id = $1").bind(&id);
+            let work = work.fetch_optional(self.database.pool()).await?;
+            let work = work.and_then(|work| self.unseal::<Value>(&["run", &id], &work).ok());
+            if work.is_some_and(|work| work.to_string().contains(digest)) {
+                return Ok(Some(format!("the run {id}")));
+            }
+        }
+        Ok(None)
+    }
+
     pub(crate) async fn delete_component(&self, actor: &Actor, digest: &str) -> Answer<()> {
+        if let Some(user) = self.user_of(&actor.tenant, digest).await? {
+            let help = "apply a document without it, and cancel the runs that name it";
+            return Err(Error::conflict(format!("{user} uses this component")).help(help));
+        }
         let mut transaction = self.database.write().await?;
         let delete = query("DELETE FROM components WHERE tenant = $1 AND digest = $2");
         let deleted = delete.bind(&actor.tenant).bind(digest).execute(&mut *transaction).await?;
@@ -106,6 +136,18 @@ impl Records {
     ) -> Answer<BTreeMap<Option<String>, Quota>> {
         let held = reservations(&mut *self.database.pool().acquire().await?, tenant).await?;
         Ok(quota::left(quotas, &held))
+    }
+
+    pub async fn usage(&self, caller: &Caller) -> Answer<Usage> {
+        let tenant = &caller.actor.tenant;
+        let held = reservations(&mut *self.database.pool().acquire().await?, tenant).await?;
+        let seen = held.iter().filter(|(cluster, _)| caller.has(Role::View, cluster));
+        Ok(Usage {
+            quotas: caller.tenant.quotas.clone(),
+            total: quota::amounts(held.values()),
+            clusters: seen.map(|(name, own)| (name.clone(), quota::amounts([own]))).collect(),
+            uploads: self.components(tenant).await?.iter().map(|it| it.size).sum(),
+        })
     }
 
     pub(crate) async fn settle(&self, owner: (&str, &str), machines: &Reservation) -> Answer<()> {

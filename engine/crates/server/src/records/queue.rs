@@ -5,14 +5,16 @@ use std::time::Duration;
 use poolwright_model::Failure;
 use poolwright_model::event::Event;
 use poolwright_runner::database::Transaction;
-use serde_json::to_string;
+use poolwright_view::words::tally;
+use serde_json::{from_str, to_string};
 use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
 use uuid::Uuid;
 
-use super::{Actor, Records};
-use crate::api::{Phase, Review};
+use super::{Details, Records, audit};
+use crate::api::{LogLine, Phase, Review};
 use crate::error::{Answer, Error};
 use crate::job::Work;
+use crate::people::{Actor, Person};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -48,7 +50,10 @@ pub struct Claim {
     /// How many events earlier claims on the run have stored.
     events_before: i64,
     pub id: String,
+    /// Its requester, and later its approver.
     pub actor: Actor,
+    /// The clusters that its requester may plan. None: all.
+    pub scope: Option<Vec<String>>,
     /// How many servers have died with this run in hand.
     pub takeovers: i64,
 }
@@ -76,10 +81,11 @@ impl Records {
         let served = query("UPDATE tenants SET served = $2 WHERE tenant = $1");
         served.bind(&tenant).bind(now).execute(&mut *transaction).await?;
         let token = Uuid::new_v4().to_string();
-        let taken = query_as(
+        let taken: Option<(String, String, String, i64)> = query_as(
             "UPDATE jobs SET claim = $2, expires = $3, phase = $4, \
              takeovers = takeovers + CASE WHEN phase = $4 THEN 1 ELSE 0 END \
-             WHERE id = $1 RETURNING actor, takeovers",
+             WHERE id = $1 \
+             RETURNING actor, CASE WHEN phase = 'planning' THEN requester ELSE approver END, scope, takeovers",
         )
         .bind(&id)
         .bind(&token)
@@ -91,19 +97,10 @@ impl Records {
         let stored = query_scalar("SELECT count(*) FROM events WHERE job = $1").bind(&id);
         let events_before = stored.fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(taken.map(|(actor, takeovers)| {
-            let actor = Actor { tenant, id: actor };
-            Claim {
-                records: self.clone(),
-                token,
-                stage,
-                lease,
-                events_before,
-                id,
-                actor,
-                takeovers,
-            }
-        }))
+        let Some((actor, person, scope, takeovers)) = taken else { return Ok(None) };
+        let person = from_str::<Option<_>>(&person)?.unwrap_or(Person { id: actor, name: None });
+        let (records, actor, scope) = (self.clone(), Actor { tenant, person }, from_str(&scope)?);
+        Ok(Some(Claim { records, token, stage, lease, events_before, id, actor, scope, takeovers }))
     }
 }
 
@@ -124,7 +121,8 @@ impl Claim {
 
     pub async fn work(&self) -> Answer<Work> {
         let work = query_scalar::<_, String>("SELECT work FROM jobs WHERE id = $1").bind(&self.id);
-        self.records.unseal(&self.id, &work.fetch_one(self.records.database.pool()).await?)
+        self.records
+            .unseal(&["run", &self.id], &work.fetch_one(self.records.database.pool()).await?)
     }
 
     /// Renews the lease and stores `events`, which follow `earlier` ones of this claim's. Storing
@@ -143,19 +141,36 @@ impl Claim {
         Ok(cancelled)
     }
 
+    fn seal(&self, value: &impl serde::Serialize) -> Answer<String> {
+        self.records.seal(&["run", &self.id], value)
+    }
+
     /// Stores what is left to do, and the plan if there is a new one.
-    pub async fn save(&self, work: &Work, review: Option<&Review>) -> Answer<()> {
+    pub async fn save(&self, work: &Work, plan: Option<(&Review, &Details)>) -> Answer<()> {
         let (mut transaction, _) = self.fenced().await?;
         let save = query("UPDATE jobs SET work = $2 WHERE id = $1").bind(&self.id);
-        save.bind(self.records.seal(&self.id, work)?).execute(&mut *transaction).await?;
-        if let Some(review) = review {
-            let save =
-                query("UPDATE jobs SET cluster = $2, review = $3 WHERE id = $1").bind(&self.id);
-            save.bind(&review.summary.cluster)
-                .bind(self.records.seal(&self.id, review)?)
-                .execute(&mut *transaction)
-                .await?;
+        save.bind(self.seal(work)?).execute(&mut *transaction).await?;
+        if let Some((review, details)) = plan {
+            query(
+                "UPDATE jobs SET cluster = $2, review = $3, details = $4, headline = $5, changes = $6 \
+                 WHERE id = $1",
+            )
+            .bind(&self.id)
+            .bind(&review.summary.cluster)
+            .bind(self.seal(review)?)
+            .bind(self.seal(details)?)
+            .bind(format!("{}: {}", review.intent().goal.command(), tally(&review.summary)))
+            .bind(review.summary.changes.len() as i64)
+            .execute(&mut *transaction)
+            .await?;
         }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn save_log(&self, log: &[LogLine]) -> Answer<()> {
+        let (mut transaction, _) = self.fenced().await?;
+        let save = query("UPDATE jobs SET log = $2 WHERE id = $1").bind(&self.id);
+        save.bind(self.seal(&log)?).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -167,15 +182,13 @@ impl Claim {
             _ if cancelled => Phase::Cancelled,
             other => other.unwrap_or(self.stage.phases().0),
         };
-        query("UPDATE jobs SET phase = $2, failures = $3, claim = '' WHERE id = $1")
-            .bind(&self.id)
-            .bind(phase.name())
-            .bind(to_string(failures)?)
-            .execute(&mut *transaction)
-            .await?;
-        let reasons = failures.iter().flat_map(|f| [Some(f.message.as_str()), f.detail.as_deref()]);
-        let detail =
-            Vec::from_iter([self.id.as_str()].into_iter().chain(reasons.flatten())).join("\n");
+        let end = query_scalar(
+            "UPDATE jobs SET phase = $2, failures = $3, claim = '' WHERE id = $1 RETURNING cluster",
+        );
+        let end = end.bind(&self.id).bind(phase.name()).bind(self.seal(&failures)?);
+        let cluster: String = end.fetch_all(&mut *transaction).await?.pop().unwrap_or_default();
+        let reasons = failures.iter().map(|failure| audit::reason(failure, !cluster.is_empty()));
+        let detail = Vec::from_iter([self.id.clone()].into_iter().chain(reasons)).join(" ");
         self.actor.commit(transaction, &format!("run-{}", phase.name()), &detail).await
     }
 }

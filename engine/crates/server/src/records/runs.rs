@@ -1,188 +1,173 @@
-//! Runs, as their tenant sees and steers them.
+//! Runs, as their tenant asks for and sees them.
 
 use axum::http::StatusCode;
+use jiff::Timestamp;
 use poolwright_model::Failure;
-use poolwright_runner::{Override, overridden};
-use serde_json::{from_str, from_value, json};
-use sqlx::{AnyConnection, query, query_as, query_scalar};
+use poolwright_view::steps::Outlined;
+use serde::{Deserialize, Serialize};
+use serde_json::{from_str, from_value, json, to_string};
+use sqlx::{AnyConnection, AssertSqlSafe, query, query_as, query_scalar};
 use uuid::Uuid;
 
-use super::{Actor, Caller, Records};
-use crate::api::{Approval, Events, Phase, Run, Submission};
+use super::Records;
+use crate::api::{Events, Phase, Run, Submission};
 use crate::error::{Answer, Error};
 use crate::job::Work;
-use crate::tenant::Role;
+use crate::people::{Caller, Role};
 
 const MOST_QUEUED: i64 = 50;
-/// Runs that wait for nothing, or only for approval, beyond which the oldest are forgotten.
+const MOST_WAITING: i64 = 1000;
+/// Runs that have ended or would change nothing, beyond which the oldest are forgotten.
 const MOST_KEPT: i64 = 100;
+/// How long a plan waits for approval.
+const LONGEST_WAIT_MS: i64 = 30 * 24 * 3600 * 1000;
+const COLUMNS: &str = "id, phase, cluster, created, headline, requester, approver, failures";
 
-type Row = (String, String, String, String, String);
+type Row = (String, String, String, i64, String, String, String, String, String, String);
 
-impl Phase {
-    pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+/// The parts of a plan that are too large or too private for its review.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Details {
+    pub steps: Vec<Outlined>,
+    pub diff: Option<String>,
+}
+
+fn phase_named(name: String) -> Answer<Phase> {
+    Ok(from_value(json!(name))?)
+}
+
+impl Caller {
+    fn asked_for(&self, run: &Run) -> bool {
+        run.requester.as_ref().is_some_and(|requester| requester.id == self.actor.person.id)
     }
 
-    fn named(name: String) -> Answer<Self> {
-        Ok(from_value(json!(name))?)
+    fn sees(&self, run: &Run) -> bool {
+        self.has(Role::View, &run.cluster) || (run.cluster.is_empty() && self.asked_for(run))
     }
 }
 
+/// Leaves out what may quote the run's document.
+fn without_quotes(mut run: Run) -> Run {
+    let message =
+        "it could not be planned; the run itself tells its requester and the role `apply` why";
+    for failure in run.failures.iter_mut().filter(|_| run.cluster.is_empty()) {
+        *failure = Failure::new(message).kind(failure.kind);
+    }
+    Run { log: Vec::new(), ..run }
+}
+
 impl Records {
-    fn run_in(&self, (id, phase, cluster, failures, review): Row) -> Answer<Run> {
-        // A plan under a key that is lost hides only itself.
-        let (failures, plan) = (from_str(&failures)?, self.unseal(&id, &review).unwrap_or(None));
-        Ok(Run { id, phase: Phase::named(phase)?, cluster, plan, failures })
-    }
-
-    async fn run_on(&self, on: &mut AnyConnection, tenant: &str, id: &str) -> Answer<Run> {
-        let row = query_as(
-            "SELECT id, phase, cluster, failures, review FROM jobs WHERE tenant = $1 AND id = $2",
-        );
-        let row = row.bind(tenant).bind(id).fetch_optional(on).await?;
-        self.run_in(row.ok_or_else(|| Error::unknown("run"))?)
-    }
-
-    pub(crate) async fn submit(&self, actor: &Actor, submission: Submission) -> Answer<Run> {
-        let (tenant, id) = (&actor.tenant, Uuid::new_v4().to_string());
-        let mut transaction = self.for_tenant(tenant).await?;
-        let queued = query_scalar::<_, i64>(
-            "SELECT count(*) FROM jobs WHERE tenant = $1 AND phase = 'queued'",
-        );
-        if queued.bind(tenant).fetch_one(&mut *transaction).await? >= MOST_QUEUED {
-            let message =
-                format!("the tenant has {MOST_QUEUED} runs in the queue; wait, or cancel some");
-            return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, message));
-        }
-        query(
-            "DELETE FROM jobs WHERE tenant = $1 AND phase IN ('planned', 'succeeded', 'failed', 'cancelled') \
-             AND id NOT IN (SELECT id FROM jobs WHERE tenant = $1 ORDER BY created DESC LIMIT $2)",
-        )
-        .bind(tenant)
-        .bind(MOST_KEPT - 1)
-        .execute(&mut *transaction)
-        .await?;
-        let now = self.database.now(&mut transaction).await?;
-        query("INSERT INTO jobs (id, tenant, actor, created, phase, work) VALUES ($1, $2, $3, $4, 'queued', $5)")
-            .bind(&id)
-            .bind(tenant)
-            .bind(&actor.id)
-            .bind(now)
-            .bind(self.seal(&id, &Work::Plan(Box::new(submission)))?)
-            .execute(&mut *transaction)
-            .await?;
-        actor.commit(transaction, "submit", &id).await?;
+    fn run_in(&self, row: Row) -> Answer<Run> {
+        let (id, phase, cluster, created, headline, requester, approver, failures, review, log) =
+            row;
+        // What is under a key that is lost hides only itself.
+        let place = &["run", &id];
         Ok(Run {
+            phase: phase_named(phase)?,
+            cluster,
+            plan: self.unseal(place, &review).unwrap_or_default(),
+            failures: self.unseal(place, &failures).unwrap_or_default(),
+            created: Timestamp::from_millisecond(created).unwrap_or_default(),
+            headline,
+            requester: from_str(&requester)?,
+            approver: from_str(&approver)?,
+            log: self.unseal(place, &log).unwrap_or_default(),
             id,
-            phase: Phase::Queued,
-            cluster: String::new(),
-            plan: None,
-            failures: Vec::new(),
         })
     }
 
-    pub(crate) async fn run(&self, tenant: &str, id: &str) -> Answer<Run> {
-        self.run_on(&mut *self.database.pool().acquire().await?, tenant, id).await
-    }
-
-    pub(crate) async fn runs(&self, tenant: &str) -> Answer<Vec<Run>> {
-        let rows = query_as(
-            "SELECT id, phase, cluster, failures, 'null' FROM jobs WHERE tenant = $1 ORDER BY created DESC",
-        );
-        rows.bind(tenant)
-            .fetch_all(self.database.pool())
-            .await?
-            .into_iter()
-            .map(|row| self.run_in(row))
-            .collect()
-    }
-
-    pub(crate) async fn approve(
+    /// If the caller has the role that its request needs on the run's cluster.
+    pub(super) async fn run_on(
         &self,
-        actor: &Actor,
+        on: &mut AnyConnection,
+        caller: &Caller,
         id: &str,
-        approval: &Approval,
     ) -> Answer<Run> {
-        let mut transaction = self.for_tenant(&actor.tenant).await?;
-        let run = self.run_on(&mut transaction, &actor.tenant, id).await?;
-        let Some(plan) = run.plan.as_ref().filter(|_| run.phase == Phase::Planned) else {
-            return Err(Error::conflict(format!(
-                "the run is {}, not waiting for approval",
-                run.phase.name()
-            )));
-        };
-        if approval.digest != plan.digest {
-            return Err(Error::conflict("that is not the digest of this run's plan"));
+        let row = format!("SELECT {COLUMNS}, review, log FROM jobs WHERE tenant = $1 AND id = $2");
+        let row = query_as(AssertSqlSafe(row)).bind(&caller.actor.tenant).bind(id);
+        let run = row.fetch_optional(on).await?.map(|row| self.run_in(row)).transpose()?;
+        let run = run.filter(|run| caller.sees(run)).ok_or_else(|| Error::unknown("run"))?;
+        if !(run.cluster.is_empty() && caller.asked_for(&run)) {
+            caller.require_on(caller.needs, &run.cluster)?;
         }
-        if let Some(why) = plan.summary.mass_removal.as_ref().filter(|_| !approval.allow_removal) {
-            let failure = Failure::unconfirmed(format!("this run needs more than approval: {why}"));
-            return Err(Error(
-                StatusCode::CONFLICT,
-                failure.help("if that is meant, allow the removal"),
-            ));
-        }
-        let given =
-            approval.override_reason.as_deref().map(|reason| Override::new(&actor.id, reason));
-        let given =
-            given.transpose().map_err(|why| Error(StatusCode::UNPROCESSABLE_ENTITY, why))?;
-        let record = overridden(&plan.summary, given.as_ref())
-            .map_err(|why| Error(StatusCode::CONFLICT, why))?;
-        if let Some(record) = record {
-            let work = query_scalar::<_, String>("SELECT work FROM jobs WHERE id = $1").bind(id);
-            let mut work: Work = self.unseal(id, &work.fetch_one(&mut *transaction).await?)?;
-            if let Work::Apply(proposal) = &mut work {
-                proposal.overriding = given.map(|given| given.only_for(&plan.summary));
-            }
-            let save = query("UPDATE jobs SET work = $2 WHERE id = $1").bind(id);
-            save.bind(self.seal(id, &work)?).execute(&mut *transaction).await?;
-            actor
-                .audit(&mut transaction, "override", &format!("{id} {} {record}", run.cluster))
-                .await?;
-        }
-        let rival = query_scalar::<_, String>(
-            "SELECT id FROM jobs WHERE tenant = $1 AND cluster = $2 AND phase IN ('approved', 'applying')",
-        );
-        let rival = rival.bind(&actor.tenant).bind(&run.cluster).fetch_optional(&mut *transaction);
-        if let Some(rival) = rival.await? {
-            return Err(Error::conflict(format!("the run {rival} is changing `{}`", run.cluster)));
-        }
-        let approve = query("UPDATE jobs SET phase = 'approved', actor = $2 WHERE id = $1");
-        approve.bind(id).bind(&actor.id).execute(&mut *transaction).await?;
-        actor
-            .commit(transaction, "approve", &format!("{id} {} {}", run.cluster, plan.digest))
-            .await?;
-        Ok(Run { phase: Phase::Approved, ..run })
+        let reads_all = caller.asked_for(&run) || caller.has(Role::Apply, &run.cluster);
+        Ok(if reads_all { run } else { without_quotes(run) })
     }
 
-    /// A run that a server is working on stops when that server next renews its claim.
-    pub(crate) async fn cancel(&self, caller: &Caller, id: &str) -> Answer<Run> {
-        let tenant = &caller.actor.tenant;
-        let mut transaction = self.for_tenant(tenant).await?;
-        if matches!(
-            self.run_on(&mut transaction, tenant, id).await?.phase,
-            Phase::Approved | Phase::Applying
-        ) {
-            caller.require(Role::Apply)?;
-        }
+    pub(crate) async fn submit(&self, caller: &Caller, submission: Submission) -> Answer<Run> {
+        let (actor, id) = (&caller.actor, Uuid::new_v4().to_string());
+        let mut transaction = self.for_tenant(&actor.tenant).await?;
+        let now = self.database.now(&mut transaction).await?;
         query(
-            "UPDATE jobs SET cancelled = 1, \
-             phase = CASE WHEN phase IN ('queued', 'planned', 'approved') THEN 'cancelled' ELSE phase END \
-             WHERE id = $1",
+            "DELETE FROM jobs WHERE tenant = $1 AND (phase = 'planned' AND created < $3 OR id IN (\
+             SELECT id FROM jobs WHERE tenant = $1 \
+             AND (phase IN ('succeeded', 'failed', 'cancelled') OR phase = 'planned' AND changes = 0) \
+             ORDER BY created DESC LIMIT 1000000 OFFSET $2))",
         )
-        .bind(id)
+        .bind(&actor.tenant)
+        .bind(MOST_KEPT - 1)
+        .bind(now - LONGEST_WAIT_MS)
         .execute(&mut *transaction)
         .await?;
-        let run = self.run_on(&mut transaction, tenant, id).await?;
-        caller.actor.commit(transaction, "cancel", id).await?;
-        Ok(run)
+        for (phase, most, what) in [
+            (Phase::Queued, MOST_QUEUED, "runs in the queue; wait, or cancel some"),
+            (Phase::Planned, MOST_WAITING, "plans that wait for approval; cancel some"),
+        ] {
+            let count = query_scalar("SELECT count(*) FROM jobs WHERE tenant = $1 AND phase = $2");
+            let count = count.bind(&actor.tenant).bind(phase.name());
+            let count: i64 = count.fetch_one(&mut *transaction).await?;
+            if count >= most {
+                let message = format!("the tenant has {most} {what}");
+                return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, message));
+            }
+        }
+        query(
+            "INSERT INTO jobs (id, tenant, actor, created, phase, work, requester, scope) \
+             VALUES ($1, $2, $3, $4, 'queued', $5, $6, $7)",
+        )
+        .bind(&id)
+        .bind(&actor.tenant)
+        .bind(&actor.person.id)
+        .bind(now)
+        .bind(self.seal(&["run", &id], &Work::Plan(Box::new(submission)))?)
+        .bind(to_string(&actor.person)?)
+        .bind(to_string(&caller.scope(Role::Plan))?)
+        .execute(&mut *transaction)
+        .await?;
+        let run = self.run_on(&mut transaction, caller, &id).await?;
+        actor.commit(transaction, "submit", &id).await.map(|()| run)
     }
 
-    pub(crate) async fn events(&self, tenant: &str, id: &str, after: u32) -> Answer<Events> {
+    pub(crate) async fn run(&self, caller: &Caller, id: &str) -> Answer<Run> {
+        self.run_on(&mut *self.database.pool().acquire().await?, caller, id).await
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, caller: &Caller) -> Answer<Vec<Run>> {
+        let rows = format!(
+            "SELECT {COLUMNS}, 'null', '[]' FROM jobs WHERE tenant = $1 ORDER BY created DESC"
+        );
+        let rows = query_as(AssertSqlSafe(rows)).bind(&caller.actor.tenant);
+        let runs =
+            rows.fetch_all(self.database.pool()).await?.into_iter().map(|row| self.run_in(row));
+        let runs = runs.collect::<Answer<Vec<_>>>()?.into_iter();
+        Ok(runs.filter(|run| caller.sees(run)).map(without_quotes).collect())
+    }
+
+    /// Of a run that the caller has been found to have a right to.
+    pub(crate) async fn details(&self, run: &Run) -> Answer<Details> {
+        let text = query_scalar("SELECT details FROM jobs WHERE id = $1").bind(&run.id);
+        let text: Option<String> = text.fetch_optional(self.database.pool()).await?;
+        let details = text.map(|text| self.unseal::<Option<_>>(&["run", &run.id], &text));
+        Ok(details.transpose()?.flatten().unwrap_or_default())
+    }
+
+    pub(crate) async fn events(&self, caller: &Caller, id: &str, after: u32) -> Answer<Events> {
         let pool = self.database.pool();
-        let phase = query_scalar("SELECT phase FROM jobs WHERE tenant = $1 AND id = $2");
-        let phase = phase.bind(tenant).bind(id).fetch_optional(pool).await?;
-        let phase = Phase::named(phase.ok_or_else(|| Error::unknown("run"))?)?;
+        let row = format!("SELECT {COLUMNS}, 'null', '[]' FROM jobs WHERE tenant = $1 AND id = $2");
+        let row = query_as(AssertSqlSafe(row)).bind(&caller.actor.tenant).bind(id);
+        let run = row.fetch_optional(pool).await?.map(|row| self.run_in(row)).transpose()?;
+        let phase = run.filter(|run| caller.sees(run)).ok_or_else(|| Error::unknown("run"))?.phase;
         let rows = query_scalar(
             "SELECT event FROM events WHERE job = $1 AND number > $2 ORDER BY number LIMIT 1000",
         );

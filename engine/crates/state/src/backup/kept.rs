@@ -17,8 +17,7 @@ use crate::lease::Lease;
 use crate::store::{READING, Store, WRITING};
 
 /// Made when they are first needed. An earlier release never looks at them.
-const TABLES: Tables =
-    Tables { name: "state's backup", version: 1, definition: include_str!("tables.sql") };
+const TABLES: Tables = Tables { name: "state's backup", migrations: &[include_str!("tables.sql")] };
 const DELETE_UNKEPT: &str = "DELETE FROM backup_blocks WHERE tenant = $1 AND cluster = $2 \
     AND backup NOT IN (SELECT backup FROM kept_backups WHERE tenant = $1 AND cluster = $2)";
 

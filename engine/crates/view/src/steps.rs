@@ -1,5 +1,6 @@
 //! Every step of a plan, so that what will run as root can be read first.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use poolwright_model::plan::{Operation, Plan};
@@ -7,20 +8,26 @@ use poolwright_model::text::printable;
 use poolwright_model::wit::steps::{
     Action, Artefact, KubernetesCall, Step, TalosCall, Target, Text, Unit,
 };
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize)]
+use crate::words::inline;
+
+/// A shorter step is clearer in full than as a reference.
+const FEWEST_SHARED_LINES: usize = 4;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Outlined {
-    subject: String,
-    title: String,
-    steps: Vec<Shown>,
+    pub subject: String,
+    pub title: String,
+    pub steps: Vec<Shown>,
 }
 
-#[derive(Serialize)]
-struct Shown {
-    title: String,
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Shown {
+    pub title: String,
     /// Secrets and late values stand as placeholders.
-    does: String,
+    pub does: String,
 }
 
 /// The actions in an order in which they could run, with the health probes last.
@@ -60,12 +67,37 @@ pub fn outline(plan: &Plan) -> Vec<Outlined> {
     actions.chain(probes).collect()
 }
 
-pub fn render(plan: &Plan) -> String {
+/// The same, with each step that an earlier machine has too cut down to the lines that differ.
+pub fn condensed(plan: &Plan) -> Vec<Outlined> {
+    let mut actions = outline(plan);
+    let mut first = HashMap::new();
+    for Outlined { subject, title, steps } in &mut actions {
+        for (position, step) in steps.iter_mut().enumerate() {
+            let lines = step.does.lines().count();
+            let (earlier, text) = first
+                .entry((title.clone(), position, step.title.clone(), lines))
+                .or_insert_with(|| (subject.clone(), step.does.clone()));
+            if earlier == subject || lines < FEWEST_SHARED_LINES {
+                continue;
+            }
+            let other = text.lines().zip(step.does.lines()).filter(|(then, now)| then != now);
+            let other = Vec::from_iter(other.map(|(then, now)| format!("- {then}\n+ {now}")));
+            if other.is_empty() {
+                step.does = format!("as on {earlier}");
+            } else if other.len() * 2 < lines {
+                step.does = format!("as on {earlier}, but for:\n{}", other.join("\n"));
+            }
+        }
+    }
+    actions
+}
+
+pub fn render(actions: &[Outlined]) -> String {
     let mut text = String::new();
-    for Outlined { subject, title, steps } in outline(plan) {
-        writeln!(text, "{subject}: {}", super::inline(&title)).ok();
+    for Outlined { subject, title, steps } in actions {
+        writeln!(text, "{}: {}", inline(subject), inline(title)).ok();
         for Shown { title, does } in steps {
-            writeln!(text, "  - {}", super::inline(&title)).ok();
+            writeln!(text, "  - {}", inline(title)).ok();
             text.extend(does.lines().map(|line| format!("      {}\n", printable(line))));
         }
     }

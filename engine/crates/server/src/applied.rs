@@ -1,0 +1,112 @@
+//! A cluster's last approved document, which later runs and checks go by, and how a new one differs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolwright_model::attached::Attached;
+use poolwright_model::cluster::{Cluster, PluginSource};
+use poolwright_model::failure::Doing;
+use poolwright_model::{Labels, Result};
+use poolwright_runner::{Document, Loaded, Runner, Source};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use crate::Server;
+
+/// A larger difference is still right, and only longer than it need be.
+const DIFF_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Applied {
+    document: Value,
+    numerals: Labels,
+    attached: Arc<Attached>,
+    /// What `self` and each tag stood for, by the plugin's place in the document.
+    plugins: Labels,
+}
+
+impl Applied {
+    pub fn of(Loaded { origin, cluster, .. }: &Loaded) -> Self {
+        let (numerals, attached) = (origin.numerals.clone(), origin.attached.clone());
+        Self { numerals, attached, ..Self::new(origin.document.clone(), cluster.clone()) }
+    }
+
+    fn new(document: Value, mut spec: Cluster) -> Self {
+        let plugins = spec.plugins_mut().filter_map(|(at, plugin)| match &plugin.source {
+            PluginSource::Uploaded(digest) => Some((at, format!("sha256:{digest}"))),
+            PluginSource::Registry(reference) => Some((at, reference.to_string())),
+            _ => None,
+        });
+        Self { document, plugins: plugins.collect(), ..Self::default() }
+    }
+
+    /// With no plan program to run again, and no tag to look up again.
+    fn resolved(&self) -> Value {
+        let mut document = self.document.clone();
+        for (at, plugin) in &self.plugins {
+            if let Some(named) = document.pointer_mut(&format!("{at}/use")) {
+                *named = json!(plugin);
+            }
+        }
+        document
+    }
+
+    /// Both documents are written anew, so that no anchor or layout of a file can hide a change.
+    pub fn diff(&self, new: &Self) -> Result<String> {
+        let yaml = |applied: &Self| {
+            let mut document = applied.resolved();
+            document.sort_all_objects();
+            let text = (!document.is_null()).then(|| serde_saphyr::to_string(&document));
+            text.transpose().doing("comparing the documents")
+        };
+        let mut diff = unified("the document", yaml(self)?.as_ref(), yaml(new)?.as_ref());
+        let (then, now) = (&self.attached, &new.attached);
+        let names = |a: &Labels, b: &Labels| BTreeSet::from_iter(a.keys().chain(b.keys()).cloned());
+        for path in names(&then.texts, &now.texts) {
+            diff += &unified(&path, then.texts.get(&path), now.texts.get(&path));
+        }
+        for (name, _) in now.secrets.iter().filter(|(name, it)| then.secrets.get(*name) != Some(it))
+        {
+            let shown = "a new value, which is not shown\n".to_owned();
+            diff += &unified(&format!("the secret `{name}`"), None, Some(&shown));
+        }
+        Ok(diff)
+    }
+}
+
+fn unified(name: &str, then: Option<&String>, now: Option<&String>) -> String {
+    let [then, now] = [then, now].map(|text| text.map_or("", String::as_str));
+    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(then, now);
+    let name = poolwright_view::words::inline(name);
+    let (old, new) = (format!("{name}, as last applied"), format!("{name}, as asked for"));
+    diff.unified_diff().missing_newline_hint(false).header(&old, &new).to_string()
+}
+
+impl Server {
+    /// Where the first release applied it, only the state's copy is left, which lacks add-ons'
+    /// contents. None if there is no such cluster.
+    pub(crate) async fn applied(&self, runner: &Runner, cluster: &str) -> Result<Option<Applied>> {
+        let Some(state) = runner.find(cluster).await? else { return Ok(None) };
+        let kept = self.records.applied((&runner.tenant, cluster)).await?;
+        Ok(kept.or_else(|| Some(Applied::new(state.cluster.document, state.cluster.spec))))
+    }
+
+    /// It is validated again: the grants may have changed since.
+    pub(crate) async fn last_source(
+        &self,
+        runner: &Runner,
+        cluster: &str,
+    ) -> Result<Option<Source>> {
+        let Some(applied) = self.applied(runner, cluster).await? else { return Ok(None) };
+        let mut value = applied.resolved();
+        if let (Some(keys), Some(_)) = (value.as_object_mut(), &runner.site.policy.layout) {
+            keys.remove("layout");
+        }
+        let document = Document::of_value("the last run's document", &value, &applied.numerals)?;
+        let (document, base) =
+            (document.with_attached(applied.attached), self.uploads(&runner.tenant));
+        Ok(Some(Source::Document { document, base, trusted: false }))
+    }
+}

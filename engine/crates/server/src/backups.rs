@@ -1,0 +1,105 @@
+//! Tenants' backups, as files under the server's key. They outlast its database.
+//!
+//! They never leave the server and none is taken in, since a backup holds a cluster's records.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use poolwright_model::failure::Doing;
+use poolwright_model::{Failure, Result};
+use poolwright_runner::{Backup, BackupFile, KeySource, Runner};
+
+use crate::Server;
+use crate::api::{BEFORE_UPGRADE, KeptBackup};
+use crate::tenant::Tenant;
+
+const NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
+
+pub struct Backups {
+    /// All servers must share it.
+    pub folder: PathBuf,
+    pub key: KeySource,
+    /// Opens those from before the key was changed.
+    pub old_key: Option<KeySource>,
+}
+
+/// Those of one cluster.
+pub struct ClusterBackups<'a> {
+    server: &'a Server,
+    tenant: &'a Tenant,
+    /// Both names are DNS labels.
+    path: PathBuf,
+}
+
+impl Server {
+    pub(crate) fn backups<'a>(
+        &'a self,
+        name: &str,
+        tenant: &'a Tenant,
+        cluster: &str,
+    ) -> ClusterBackups<'a> {
+        ClusterBackups { server: self, tenant, path: [name, cluster].into_iter().collect() }
+    }
+}
+
+impl ClusterBackups<'_> {
+    fn place(&self) -> Result<(&Backups, PathBuf)> {
+        let backups = self.server.config.backups.as_ref().ok_or_else(|| {
+            Failure::refused("this server has no folder for backups")
+                .help("its operator can name one with `--backups`")
+        })?;
+        Ok((backups, backups.folder.join(&self.path)))
+    }
+
+    /// Newest first.
+    pub fn list(&self) -> Vec<KeptBackup> {
+        let entries = self.place().into_iter().flat_map(|(_, folder)| folder.read_dir());
+        let kept = entries.flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name().into_string().ok()?;
+            let taken = jiff::tz::Offset::UTC.to_timestamp(DateTime::strptime(NAME, &name).ok()?);
+            Some(KeptBackup { name, taken: taken.ok()?, size: entry.metadata().ok()?.len() })
+        });
+        let removed = self.tenant.namesake_removed.map(|removal| removal.time);
+        let mut kept = Vec::from_iter(kept.filter(|backup| Some(backup.taken) > removed));
+        kept.sort_by_key(|backup| std::cmp::Reverse(backup.taken));
+        kept
+    }
+
+    /// Where the next one goes.
+    pub fn next(&self) -> Result<BackupFile> {
+        let (backups, folder) = self.place()?;
+        std::fs::create_dir_all(&folder).doing("making the folder for backups")?;
+        BackupFile::new(
+            &folder.join(Timestamp::now().strftime(NAME).to_string()),
+            backups.key.clone(),
+        )
+    }
+
+    /// Deletes the oldest, beyond the number that the tenant keeps.
+    pub fn prune(&self) -> Result<()> {
+        let mut old = self.list().into_iter().skip(self.tenant.watch.backups_kept.into());
+        let folder = self.place()?.1;
+        old.try_for_each(|it| {
+            std::fs::remove_file(folder.join(it.name)).doing("deleting an old backup")
+        })
+    }
+
+    pub async fn open(&self, runner: &Runner, cluster: &str, name: &str) -> Result<Arc<Backup>> {
+        if name == BEFORE_UPGRADE {
+            let kept =
+                runner.store.kept_backup(&runner.state(cluster).await?.cluster.owner).await?;
+            return kept.ok_or_else(|| Failure::not_found("no upgrade has taken a snapshot yet"));
+        }
+        if !self.list().iter().any(|backup| backup.name == name) {
+            return Err(Failure::not_found(format!("`{cluster}` has no such backup"))
+                .help("`engine backup --list` shows those that the server has"));
+        }
+        let (backups, folder) = self.place()?;
+        match (Backup::open(&folder.join(name), &backups.key).await, &backups.old_key) {
+            (Err(_), Some(old)) => Backup::open(&folder.join(name), old).await,
+            (opened, _) => opened,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Plans and runs in words and in HTML, for the terminal, the report and the console.
+
+pub mod html;
+pub mod intent;
+pub mod steps;
+pub mod timeline;
+pub mod words;
