@@ -35,7 +35,7 @@ fn an_approver_sees_the_flags_the_diff_and_the_steps() {
     approver.engine(&format!("run {run}")).refused(&[
         "Asked for by pipeline: engine run --dead shop-workers-2 --ignore-budgets",
         "--ignore-budgets: pods are deleted against their disruption budgets",
-        "-    size: 2\n+    size: 1",
+        "-    size: 2\n+    commands:",
         KEY,
         "+++ extra.yaml, as asked for",
         "data: { b: inside }",
@@ -66,7 +66,7 @@ fn the_requester_cannot_approve_and_the_log_says_who_approved_what(platform: Pla
     let [first, first_again, second, admin] =
         ["apply --name first", "admin --name FIRST", "apply --name second", "admin --name third"]
             .map(|role| platform.user(&server, "red", role));
-    let file = cluster_file(1, "shop", 10, 1);
+    let file = cluster_file(1, "shop", 10, 2);
     let run = first.plan(&file);
     assert_eq!([&first, &first_again, &unnamed].map(|user| user.approve(&run).0), [403; 3]);
     assert_eq!(second.approve(&unnamed.plan(&file)).0, 403);
@@ -76,15 +76,14 @@ fn the_requester_cannot_approve_and_the_log_says_who_approved_what(platform: Pla
     let log = second.get("/v1/audit");
     let approval =
         log.as_array().unwrap().iter().find(|entry| entry["action"] == "approve").unwrap();
-    let what =
-        "`run --skip-bootstrap`, asked for by first: create shop-control-1, create shop-workers-1";
+    let what = "`run --skip-bootstrap`, asked for by first: create shop-control-1, create shop-workers-1, create shop-workers-2";
     assert!(
         approval["name"] == "second" && approval["detail"].as_str().unwrap().ends_with(what),
         "{approval}"
     );
 
     let frozen =
-        cluster_file(1, "shop", 10, 2) + "guards: [{ use: guardrails, settings: { windows: [] } }]";
+        cluster_file(1, "shop", 10, 1) + "guards: [{ use: guardrails, settings: { windows: [] } }]";
     let [rejected, held] = [(); 2].map(|()| first.plan(&frozen));
     assert_eq!(
         second.post(&format!("{}/reject", path_of(&rejected)), json!({ "reason": "not now" })).0,

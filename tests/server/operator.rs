@@ -42,15 +42,22 @@ fn what_one_tenant_holds_or_is_granted_is_not_anothers(platform: Platform) {
 
 fn a_tenant_is_suspended_and_offboarded(platform: Platform) {
     let (server, project) = (platform.serve(""), &platform.project);
-    let frozen = "quotas: { machines: 5 }";
+    let quotas = "quotas: { machines: 5 }";
     let (red, blue) =
-        (platform.tenant(&server, "red", 1, frozen), platform.tenant(&server, "blue", 2, ""));
+        (platform.tenant(&server, "red", 1, quotas), platform.tenant(&server, "blue", 2, ""));
     red.build(&cluster_file(1, "shop", 10, 1));
     red.build(&cluster_file(1, "search", 30, 0));
     blue.build(&cluster_file(2, "kept", 10, 0));
     let [waiting, unwanted] = [2, 3].map(|workers| red.plan(&cluster_file(1, "shop", 10, workers)));
     insta::allow_duplicates! {
-        insta::assert_snapshot!(project.engine("tenant usage").success().stdout, @"");
+        insta::assert_snapshot!(project.engine("tenant usage").success().stdout, @r"
+        TENANT  CLUSTER  MACHINES  CORES  MEMORY  DISK    STATE
+        blue    (all)    1         2      2 GiB   20 GiB
+        blue    kept     1         2      2 GiB   20 GiB  not checked yet
+        red     (all)    3 of 5    6      6 GiB   60 GiB
+        red     search   1         2      2 GiB   20 GiB  not checked yet
+        red     shop     2         4      4 GiB   40 GiB  not checked yet
+        ");
     }
     let listed = |line: &str| project.engine(line).success().json().as_array().unwrap().len();
     assert_eq!(
@@ -62,7 +69,7 @@ fn a_tenant_is_suspended_and_offboarded(platform: Platform) {
     assert_eq!(red.settled(&unwanted)["phase"], "cancelled");
 
     project.engine("tenant suspend red").success();
-    platform.set_tenant("red", &tenant_file(1, frozen)).success();
+    platform.set_tenant("red", &tenant_file(1, quotas)).success();
     red.engine("status --cluster shop").refused(&["suspended"]);
     project.engine("tenant resume red").success();
     assert_eq!(red.apply(&waiting)["phase"], "succeeded");

@@ -68,8 +68,9 @@ fn a_webhook_gets_each_change_of_the_findings_once_and_signed() {
     Site::start(Options { persist, ..Options::default() }).stop_vm(10_101);
     let server = platform.serve(&format!("{SIMULATED} --watch-every 1"));
     let red = platform.user(&server, "red", "apply");
-    let broken = ["health shop-workers-1", "drift shop-workers-1"];
-    assert_eq!(findings(&red), [broken[0], broken[1], "webhook shop"]);
+    // Its VM is stopped, and its Node is not ready.
+    let broken = ["health shop-workers-1", "health shop-workers-1", "drift shop-workers-1"];
+    assert_eq!(findings(&red), [&broken[..], &["webhook shop"]].concat());
     red.put_secret("hook", "a secret", Value::Null);
     assert_eq!(findings(&red), broken);
     red.engine("run --yes").success();
@@ -83,7 +84,7 @@ fn a_webhook_gets_each_change_of_the_findings_once_and_signed() {
             .unwrap();
         serde_json::from_str::<Value>(body).unwrap()["findings"].as_array().unwrap().len()
     }));
-    assert_eq!(counts, [2, 0]);
+    assert_eq!(counts, [3, 0]);
 }
 
 #[test]

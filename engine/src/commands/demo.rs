@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::ui;
 
-pub const WATCH_SECONDS: u32 = 20;
+pub const WATCH_SECONDS: u32 = 10;
 const TENANT: &str = "retail";
 const POLL: Duration = Duration::from_millis(100);
 const MOST_POLLS: u32 = 3000;
@@ -75,7 +75,7 @@ pub async fn fill(store: &Store, sim: &Sim, url: &Url) -> Result<()> {
         .filter(|vm| vm.name() == "staging-workers-2")
         .for_each(|vm| sim.stop_vm(vm.vmid));
     // Slow enough for a run to be watched.
-    sim.set_faults(Faults { clone_ms: 3000, boot_ms: 3000, ..Faults::default() });
+    sim.set_faults(Faults { clone_ms: 4000, ..Faults::default() });
 
     let [pipelines, reviewers] = [&pipelines, &reviewers].map(|token| token.expose_secret());
     ui::out(format!(

@@ -58,7 +58,9 @@ impl Applied {
         let yaml = |applied: &Self| {
             let mut document = applied.resolved();
             document.sort_all_objects();
-            let text = (!document.is_null()).then(|| serde_saphyr::to_string(&document));
+            let unfolded = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+            let text = (!document.is_null())
+                .then(|| serde_saphyr::to_string_with_options(&document, unfolded));
             text.transpose().doing("comparing the documents")
         };
         let mut diff = unified("the document", yaml(self)?.as_ref(), yaml(new)?.as_ref());

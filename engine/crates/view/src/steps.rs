@@ -120,13 +120,19 @@ fn does(action: &Action) -> String {
             format!("write {} ({:04o}):\n{}", file.path, file.mode, file.content)
         }
         Action::Run(command) => {
-            let quoted = |argument: &Text| {
-                let argument = argument.to_string();
-                shlex::try_quote(&argument).map_or(argument.clone(), Into::into)
-            };
-            let line = Vec::from_iter(command.argv.iter().map(quoted)).join(" ");
-            let stdin = command.stdin.as_ref().map(|stdin| format!("\nwith the input:\n{stdin}"));
-            format!("run {line}{}", stdin.unwrap_or_default())
+            // A script would be unreadable in a shell's quotes.
+            let (mut words, mut texts) = (Vec::new(), Vec::new());
+            for argument in command.argv.iter().map(Text::to_string) {
+                if argument.contains('\n') {
+                    let name = format!("<text {}>", texts.len() + 1);
+                    texts.push(format!("\nwhere {name} is:\n{}", argument.trim_end()));
+                    words.push(name);
+                } else {
+                    words.push(shlex::try_quote(&argument).map_or(argument.clone(), Into::into));
+                }
+            }
+            texts.extend(command.stdin.as_ref().map(|stdin| format!("\nwith the input:\n{stdin}")));
+            format!("run {}{}", words.join(" "), texts.concat())
         }
         Action::Upload(upload) => match &upload.artefact {
             Artefact::Named(name) => format!("upload the artefact `{name}` to {}", upload.path),

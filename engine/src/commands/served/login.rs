@@ -92,9 +92,10 @@ fn save(file: &Path, token: &SecretString) -> std::io::Result<()> {
 pub async fn log_out(Server { server }: Server) -> Result<()> {
     let token = saved(&server)
         .ok_or_else(|| Failure::not_found(format!("you are not logged in to {server}")))?;
-    match client(&server, token.into())?.log_out().await {
-        Err(failure) if failure.kind != FailureKind::Unauthorized => return Err(failure),
-        _ => std::fs::remove_file(token_file(&server)?).doing("removing the login")?,
+    let ended = client(&server, token.into())?.log_out().await;
+    std::fs::remove_file(token_file(&server)?).doing("removing the login")?;
+    if let Some(failure) = ended.err().filter(|it| it.kind != FailureKind::Unauthorized) {
+        ui::note(&format!("warning: the server keeps the login until it expires: {failure}"));
     }
     ui::note("Logged out.");
     Ok(())

@@ -30,7 +30,7 @@ pub fn may_approve<'a>(caller: &Caller, run: &'a Run) -> Answer<&'a Review> {
         let refusal = |Error(status, why)| Error(status, why.during("overriding a guard"));
         caller.require_on(rules.override_role, &run.cluster).map_err(refusal)?;
     }
-    if !rules.separate || plan.goal == Some(Goal::Backup) {
+    if !rules.separate || plan.intent() == Goal::Backup.into() {
         return Ok(plan);
     }
     let forbidden = |message| Error::new(StatusCode::FORBIDDEN, message);
