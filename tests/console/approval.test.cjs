@@ -51,7 +51,7 @@ const text = (page) => page.locator("body").innerText();
 async function pressOn(page, name) {
   for (let tabs = 0; tabs < 60; tabs++) {
     await page.keyboard.press("Tab");
-    if ((await page.evaluate(() => document.activeElement.innerText)) === name) return page.keyboard.press("Enter");
+    if ((await page.evaluate(() => document.activeElement.textContent)) === name) return page.keyboard.press("Enter");
   }
   assert.fail(`the keyboard does not reach ${name}`);
 }

@@ -4,10 +4,10 @@
 /** @param {HTMLElement} live @param {HTMLElement} fresh */
 function update(live, fresh) {
   const focusable = () => [...live.querySelectorAll("a, button, summary")];
-  const focused = focusable().findIndex((element) => element === document.activeElement);
+  const focused = focusable().findIndex((element) => element.matches(":focus"));
   const open = [...live.querySelectorAll("details")].map((details) => details.open);
   live.replaceChildren(...fresh.childNodes);
-  live.querySelectorAll("details").forEach((details, index) => (details.open = open[index]));
+  for (const [index, details] of live.querySelectorAll("details").entries()) details.open = open[index];
   /** @type {HTMLElement | undefined} */ (focusable()[focused])?.focus({ preventScroll: true });
 }
 
