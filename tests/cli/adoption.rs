@@ -149,6 +149,30 @@ fn a_cluster_whose_state_and_key_are_lost_is_got_back() {
 }
 
 #[test]
+fn machines_that_were_marked_wrongly_are_not_destroyed_and_can_be_released() {
+    let demo = running();
+    let file = demo.read("cluster.yaml");
+    demo.set("103, 104", "104, 103");
+    demo.sim("adopt --skip-bootstrap --yes").success();
+    demo.sim("destroy --yes").refused(&["is unfinished", "engine release"]);
+    demo.write("cluster.yaml", file);
+    demo.sim("adopt --yes").refused(&["marked 104 as demo-workers-1", "engine release"]);
+    for line in
+        ["release --yes", "adopt --yes", "adopt --skip-bootstrap --yes", "reboot --all --yes"]
+    {
+        demo.sim(line).success();
+    }
+
+    demo.set("size: 2", "size: 1");
+    demo.converge("");
+    for file in ["state.db", "state.db-wal", "state.db-shm"] {
+        std::fs::remove_file(demo.path(".poolwright/simulation").join(file)).ok();
+    }
+    demo.sim("adopt --yes").success();
+    demo.sim("destroy --yes").success();
+}
+
+#[test]
 fn a_plan_program_cannot_adopt() {
     let program = crate::support::repository("examples/plan/plan.wasm");
     let ran = Demo::new(&[]).sim(&format!("adopt {} --yes", program.display()));

@@ -156,8 +156,6 @@ fn a_backup_is_refused_without_a_passphrase_a_place_or_a_datastore() {
         demo.sim(&format!("backup {name}")).refused(&[name, why]);
     }
     for command in ["backup", "restore"] {
-        let refusal = format!("`engine {command}` does not work through a server");
-        demo.engine(&format!("{command} backup --server http://127.0.0.1:1")).refused(&[&refusal]);
         demo.sim(&format!("{command} backup --skip-bootstrap"))
             .refused(&["leave out --skip-bootstrap"]);
     }

@@ -153,6 +153,27 @@ fn talos_secrets_go_into_a_private_file_that_replaces_no_other() {
 }
 
 #[test]
+fn terraform_lets_go_of_what_is_attached_to_the_machines_and_of_no_other_clusters_secrets() {
+    let (project, _site) = on_proxmox("b");
+    let mut state: Value = serde_json::from_str(&project.read("terraform.tfstate")).unwrap();
+    let vmid = text(&attributes(&state, "proxmox_virtual_environment_vm").next().unwrap()["id"])
+        .to_owned();
+    let resource = |module, kind, name, attributes| json!({ "module": module, "mode": "managed", "type": kind, "name": name, "instances": [{ "attributes": attributes }] });
+    let ha = "proxmox_virtual_environment_haresource";
+    state["resources"].as_array_mut().unwrap().extend([
+        resource("", ha, "ours", json!({ "resource_id": format!("vm:{vmid}") })),
+        resource("", ha, "theirs", json!({ "resource_id": "vm:999" })),
+        resource("module.stage", "talos_machine_secrets", "this", json!({})),
+    ]);
+    project.write("terraform.tfstate", state.to_string());
+    let file = import(&project, TALOS, 5);
+    assert!(file.contains("haresource.ours") && file.contains("from = talos_machine_secrets.this"));
+    assert!(!file.contains("theirs") && !file.contains("module.stage"), "{file}");
+    assert!(project.read("talos-secrets.yaml").contains("PLACEHOLDER"));
+    assert!(!import(&project, K3S, 5).contains("talos_machine_secrets"));
+}
+
+#[test]
 fn both_forms_of_a_state_give_one_file_and_a_broken_one_is_refused() {
     let (project, site) = on_proxmox("a");
     let (file, state) = (import(&project, K3S, 4), project.read("terraform.tfstate"));

@@ -90,7 +90,10 @@ fn the_commands_that_need_only_a_cluster_work_as_they_are_shown() {
         let page = std::fs::read_to_string(repository(name)).unwrap();
         let lines = blocks(&page, "sh").flat_map(str::lines);
         let lines = lines.filter_map(|line| line.split('#').next()?.strip_prefix("engine "));
-        for line in lines.filter(|line| !line.starts_with("init")) {
+        let needs_more = |line: &&str| {
+            ["init", "import", "adopt", "release"].iter().any(|it| line.starts_with(it))
+        };
+        for line in lines.filter(|line| !needs_more(line)) {
             let (line, file) = line.split_once(" > ").unwrap_or((line, "output"));
             let ran = demo.sim(&format!("{} --yes", line.replace(" --simulate", ""))).success();
             demo.write(file.trim(), ran.stdout);

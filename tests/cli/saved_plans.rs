@@ -20,7 +20,7 @@ fn a_saved_plan_is_applied_once_whatever_the_file_says_by_then() {
 }
 
 #[test]
-fn its_hosts_are_kept_when_the_load_has_changed_but_a_taken_id_makes_it_stale() {
+fn its_hosts_are_kept_when_the_load_has_changed_and_a_taken_id_is_passed_over() {
     let demo = Demo::built(&[]);
     demo.set("size: 2", "size: 3");
     saved(&demo);
@@ -28,14 +28,12 @@ fn its_hosts_are_kept_when_the_load_has_changed_but_a_taken_id_makes_it_stale() 
     let (host, id) =
         (change["host"].as_str().unwrap(), change["id"].as_str().unwrap().parse().unwrap());
 
-    demo.site().add_vm(id, host, &[("name", "stranger")]);
-    demo.sim("run saved.json --yes").refused(&["stale", "demo-workers-3"]);
-    demo.site().delete_vm(id);
-    demo.site().add_vm(500, host, &[("name", "stranger"), ("memory", "204800")]);
-    demo.site().start_vm(500);
+    demo.site().add_vm(id, host, &[("name", "stranger"), ("memory", "204800")]);
+    demo.site().start_vm(id);
     assert_ne!(demo.plan()["changes"][0]["host"], host);
     demo.sim("run saved.json --yes").success();
-    assert_eq!(demo.site().vm(id).unwrap().host, host);
+    let new = demo.site().vm(id + 1).unwrap();
+    assert_eq!((new.name(), &*new.host), ("demo-workers-3", host));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What an approver is shown, who may approve, and what is kept of it.
 
+use poolwright_sim::{Effect, Faults, Injection};
 use serde_json::json;
 
 use crate::platform::{Platform, cluster_file, path_of};
@@ -104,12 +105,17 @@ fn a_typo_is_shown_to_few_and_stored_nowhere_in_clear(platform: Platform) {
     let applier = platform.tenant(&server, "red", 1, "");
     let [requester, planner, viewer] =
         ["plan", "plan", "view"].map(|it| platform.user(&server, "red", it));
+    let url = format!(
+        "artefacts: {{ a: {{ url: 'http://127.0.0.1:1/planted?planted', sha256: {} }} }}",
+        "a".repeat(64)
+    );
     for typo in [
         "pasword: planted",
         "planted: true",
         "ssh: { port: planted }",
         "a: \"planted",
         "a: !planted b",
+        &url,
     ] {
         let run = requester.plan(&(cluster_file(1, "shop", 10, 0) + typo));
         let has_it = |user: &crate::platform::User<'_>| {
@@ -142,6 +148,9 @@ fn a_waiting_plan_outlasts_newer_runs_and_other_peoples_vmids(platform: Platform
     let pinned = cluster_file(1, "pinned", 30, 0)
         .replace("size: 1,", "size: 1, proxmox: { first-vmid: 10101 },");
     let pinned = red.plan(&pinned);
+    red.build(&cluster_file(1, "guarded", 70, 0));
+    let guarded = red.plan(&(cluster_file(1, "guarded", 70, 0) + "guards: [{ use: guardrails }]"));
+    assert_eq!(guarded["headline"], "run: only the document changes");
     for _ in 0..21 {
         let typo = json!({ "goal": { "document": { "name": "", "text": "" } } });
         [(); 5]
@@ -150,12 +159,30 @@ fn a_waiting_plan_outlasts_newer_runs_and_other_peoples_vmids(platform: Platform
             .for_each(|run| drop(red.settled(run)));
     }
     assert!(red.get("/v1/runs").as_array().unwrap().len() < 107);
-    red.build(&cluster_file(1, "other", 50, 1));
-    assert_eq!(red.apply(&waiting)["phase"], "succeeded");
+    red.build(&cluster_file(1, "other", 50, 0));
+    assert_eq!([&waiting, &guarded].map(|run| red.apply(run)["phase"].take()), ["succeeded"; 2]);
     crate::platform::assert_failed(&red.apply(&pinned), "the pinned VMID 10101");
 
     let old = red.plan(&cluster_file(1, "shop", 10, 2));
     platform.sql("UPDATE jobs SET created = 1 WHERE phase = 'planned'").unwrap();
     red.plan("");
     assert_eq!(red.approve(&old).0, 404);
+}
+
+#[test]
+fn a_document_counts_as_applied_only_once_a_run_of_it_has_succeeded() {
+    let platform = Platform::new(None);
+    let server = platform.serve("");
+    let red = platform.tenant(&server, "red", 1, "");
+    for (workers, line) in [(0, "+name: shop"), (1, "+    size: 1")] {
+        let injections = vec![Injection::once("/clone", 1, Effect::FailTask)];
+        platform.site.set_faults(Faults { injections, ..Faults::default() });
+        let file = cluster_file(1, "shop", 10, workers);
+        assert_eq!(red.apply(&red.plan(&file))["phase"], "failed");
+        let again = red.plan(&file);
+        assert!(
+            red.get(&format!("{}/diff", path_of(&again)))["diff"].as_str().unwrap().contains(line)
+        );
+        assert_eq!(red.apply(&again)["phase"], "succeeded");
+    }
 }

@@ -1,5 +1,6 @@
 //! The console's routes, without a browser. `tests/console` has the tests with one.
 
+use poolwright_model::text::sha256;
 use reqwest::header::HeaderMap;
 use serde_json::json;
 
@@ -88,6 +89,12 @@ fn every_page_checks_the_login_its_role_and_its_tenant(platform: Platform) {
     let ask = |browser: &Browser<'_>, route: &str| {
         browser.send(route, &[("proof", &browser.proof), ("digest", digest)], &[])
     };
+    // Not even a person who confirms a terminal with no token lets strangers in.
+    let empty = sha256("");
+    let code = sha256(format!("terminal {empty}"));
+    let form = [("proof", &*applier.proof), ("code", &format!("{}-{}", &code[..4], &code[4..8]))];
+    assert_eq!(applier.send(&format!("POST /terminal/{empty}"), &form, &[]).0, 200);
+    assert_eq!(nobody.send("GET /v1/me", &[], &[]).0, 401);
     for route in general.iter().chain(&of_theirs).chain(&changes).chain(&own_forms) {
         for browser in [&nobody, &revoked] {
             let (status, headers, _) = ask(browser, route);

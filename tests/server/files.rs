@@ -56,6 +56,12 @@ fn a_file_that_works_locally_works_through_a_server() {
         project.changes("site/cluster.yaml"),
         ["update shop-workers-1", "update shop-workers-2"]
     );
+    let run = project.engine("plan site/cluster.yaml --json").success().json();
+    assert_eq!(red.put_secret("shared", "planted-later", Value::Null), 204);
+    let approval = format!("run run:{} --yes", run["run"].as_str().unwrap());
+    project
+        .engine(&approval)
+        .refused(&["+++ the stored secret `shared`", "a stored secret has changed"]);
     project.write("site/key", "planted-other");
     let run = project.engine("plan site/cluster.yaml --json").success().json();
     seen += &project

@@ -72,7 +72,7 @@ fn each_way_out_of_a_grant_is_refused_before_any_change_and_audited(platform: Pl
         let entry = platform.audit("red").pop().unwrap();
         assert!(
             entry.starts_with("run-failed")
-                && (entry.contains(reason) || reason.contains("uploaded")),
+                && (entry.contains(&reason.replace(":1/b", ":1/…")) || reason.contains("uploaded")),
             "{entry}"
         );
         assert!(run["plan"].is_null() || red.approve(&run).0 == 409);

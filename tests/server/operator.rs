@@ -76,6 +76,13 @@ fn a_tenant_is_suspended_and_offboarded(platform: Platform) {
 
     project.engine("tenant offboard red").refused(&["search, shop", "pass --yes"]);
     red.get("/v1/clusters");
+    red.build(&cluster_file(1, "shop", 10, 2).replace("defaults: {", "defaults: { protect: true,"));
+    project
+        .engine("tenant offboard red --yes")
+        .refused(&["nothing was destroyed", "tenant resume"]);
+    assert_eq!(platform.vm_names().len(), 5);
+    project.engine("tenant resume red").success();
+    red.build(&cluster_file(1, "shop", 10, 2));
     project.engine("tenant offboard red --yes").success();
     assert_eq!(platform.vm_names(), ["kept-control-1"]);
     assert_eq!(red.send("GET", "/v1/clusters", Vec::new()).0, 401);

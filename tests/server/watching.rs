@@ -108,9 +108,9 @@ fn backups_are_taken_and_kept_and_outlast_the_key_and_the_database() {
     red.engine(&format!("run run:{} --yes", waiting["run"].as_str().unwrap())).success();
 
     red.engine("backup mine.backup").refused(&["keeps its tenants' backups itself"]);
-    [(); 2].iter().for_each(|()| drop(red.engine("backup").success()));
+    [(); 3].iter().for_each(|()| drop(red.engine("backup").success()));
     let kept = names(&red);
-    assert!(kept.len() == 2 && !kept.contains(&scheduled[0]));
+    assert!(kept.len() == 3 && kept[2] == scheduled[0]);
     let restore = format!("restore {} --source grown.yaml --cluster shop", kept[0]);
     red.engine("restore ../../state.db --yes").refused(&["has no such backup"]);
     red.engine("restore --before-upgrade --yes").refused(&["no upgrade has taken"]);
@@ -136,4 +136,22 @@ fn backups_are_taken_and_kept_and_outlast_the_key_and_the_database() {
 
     platform.project.engine("tenant offboard red --yes").success();
     assert_eq!(names(&platform.tenant(&server, "red", 1, "")), [""; 0]);
+}
+
+#[test]
+fn a_destroyed_cluster_comes_back_from_its_backup_alone_and_backups_have_a_quota() {
+    let (platform, _server) = Platform::with_cluster("", "quotas: { backups: 1KiB }");
+    let project = &platform.project;
+    project.write("password", "planted");
+    project.write(
+        "cluster.yaml",
+        cluster_file(1, "shop", 10, 2) + "secrets: { a: { file: password } }",
+    );
+    project.engine("run --yes").success();
+    let backup = project.engine("backup --json").success().json()["backup"]["name"].take();
+    project.engine("backup").refused(&["reached its quota of 1KiB"]);
+    project.engine("destroy --yes").success();
+    std::fs::remove_file(project.path("cluster.yaml")).unwrap();
+    project.engine(&format!("restore {backup} --cluster shop --yes")).success();
+    project.engine("doctor").success();
 }

@@ -23,13 +23,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use poolwright_model::adoption::{Handover, UsersLogin};
+use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::Watcher;
 use poolwright_model::fleet::Fleet;
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::provider::{Artefacts, Provider};
 use poolwright_model::snapshot::Snapshots;
-use poolwright_model::state::{Journal, SecretKey, State};
+use poolwright_model::state::{Handover, Journal, SecretKey, State};
 use poolwright_model::{Failure, Secret};
 use tokio_util::sync::CancellationToken;
 

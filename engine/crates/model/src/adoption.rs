@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Labels;
@@ -73,14 +72,6 @@ pub struct FoundNic {
 pub struct UsersLogin {
     pub ssh: SshKey,
     pub talos: Option<TalosLogin>,
-}
-
-/// A change of ownership that has begun and not ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Handover {
-    Adopting,
-    Releasing,
 }
 
 /// An entry under a pool's `adopt`.

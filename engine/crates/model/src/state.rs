@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::addon::AddonRecord;
-use crate::adoption::Handover;
 use crate::blueprint::extra;
 use crate::cluster::Cluster;
 use crate::intent::{Begun, SourceName};
@@ -96,6 +95,14 @@ pub struct ClusterRecord {
     /// The IDs that have been adopted. `adopt` may go on listing them after their machines are gone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub adopted: BTreeSet<String>,
+}
+
+/// A change of ownership that has begun and not ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Handover {
+    Adopting,
+    Releasing,
 }
 
 /// How far the control planes have come with starting afresh around data that exists.

@@ -18,6 +18,13 @@ use crate::summary::{erased_disks, resource_change};
 
 pub fn destroy(state: &State, survey: &dyn Survey, options: &Options) -> Result<Plan, Refusal> {
     let owner = &state.cluster.owner;
+    // Its ID may have been mistyped, and nothing has shown yet that it is this cluster's.
+    let unproven = state.machines.values().find(|record| crate::adopt::is_unfinished(record));
+    let unproven = unproven.map(|record| {
+        Problem::new("", format!("the adoption of {} is unfinished", record.machine.name))
+            .help("finish it with `engine adopt`, or take it back with `engine release`")
+    });
+    Refusal::unless_empty_as(Refusal::Unsafe, Vec::from_iter(unproven))?;
     Refusal::unless_empty(abandoned::refuse_hosts(Some(state), survey, options))?;
     let earlier = state.cluster.abandoned.iter().filter(|r| abandoned::is_out_of_reach(survey, r));
     let given_up: Vec<_> =

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use poolwright_model::Problem;
 use poolwright_model::addon::Addon;
-use poolwright_model::adoption::Handover;
 use poolwright_model::intent::Options;
 use poolwright_model::plan::{Change, Operation, Plan, Subject, Summary, Verb};
 use poolwright_model::provider::{Sighting, Survey};
-use poolwright_model::state::{ClusterRecord, MachineRecord, Phase, State};
+use poolwright_model::state::{ClusterRecord, Handover, MachineRecord, Phase, State};
 use poolwright_model::text::count;
 use poolwright_model::wit::bootstrap::Access;
 

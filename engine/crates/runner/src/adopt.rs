@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use poolwright_model::adoption::{Handover, Selection, UsersLogin, unadopted};
+use poolwright_model::adoption::{Selection, UsersLogin, unadopted};
 use poolwright_model::intent::{Goal, Intent, Options};
 use poolwright_model::mark::LOCAL_TENANT;
-use poolwright_model::state::State;
+use poolwright_model::state::{Handover, State};
 use poolwright_model::{Failure, Result};
 use poolwright_planner as planner;
 

@@ -27,6 +27,8 @@ pub struct Caller {
 #[derive(Debug, Clone)]
 pub struct StoredSecret {
     pub value: Secret,
+    /// Who set this value, and when.
+    pub version: String,
     /// Those that may name it. None: all.
     pub clusters: Option<Vec<String>>,
 }

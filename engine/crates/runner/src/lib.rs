@@ -29,7 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolwright_executor::{Addons, Context};
-use poolwright_model::adoption::{Found, Handover, Selection, UsersLogin};
+use poolwright_model::adoption::{Found, Selection, UsersLogin};
 use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
@@ -40,7 +40,7 @@ use poolwright_model::outlook::Outlook;
 use poolwright_model::plan::{Plan, PluginStamp};
 use poolwright_model::plugin::World;
 use poolwright_model::provider::{Scope, Sighting, Survey};
-use poolwright_model::state::{Journal, SecretKey, State};
+use poolwright_model::state::{Handover, Journal, SecretKey, State};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::{Failure, Result, Secret};
 use poolwright_planner::{self as planner, Guards, Refusal, Request};

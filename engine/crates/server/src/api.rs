@@ -332,6 +332,8 @@ pub struct KeptBackup {
     #[schemars(with = "String")]
     pub taken: Timestamp,
     pub size: u64,
+    /// Nobody asked for it.
+    pub scheduled: bool,
 }
 
 /// What the server's last check of a cluster found.

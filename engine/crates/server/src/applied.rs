@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolwright_model::attached::Attached;
-use poolwright_model::cluster::{Cluster, PluginSource};
+use poolwright_model::cluster::{Cluster, PluginSource, SecretLocation};
 use poolwright_model::failure::Doing;
+use poolwright_model::state::ClusterRecord;
 use poolwright_model::{Labels, Result};
 use poolwright_runner::{Document, Loaded, Runner, Source};
 use serde::{Deserialize, Serialize};
@@ -25,12 +26,48 @@ pub struct Applied {
     attached: Arc<Attached>,
     /// What `self` and each tag stood for, by the plugin's place in the document.
     plugins: Labels,
+    /// The version of each stored secret that it names.
+    stored: Labels,
+    /// Until a run has applied this one in full, the last that was.
+    completed: Option<Box<Applied>>,
+}
+
+pub fn stored_versions(loaded: &Loaded, runner: &Runner) -> Labels {
+    let stored = loaded.cluster.secrets.values().filter_map(|location| match location {
+        SecretLocation::Stored(name) => {
+            Some((name.clone(), runner.caller.secrets.get(name)?.version.clone()))
+        }
+        _ => None,
+    });
+    stored.collect()
 }
 
 impl Applied {
-    pub fn of(Loaded { origin, cluster, .. }: &Loaded) -> Self {
+    pub fn of(loaded: &Loaded, runner: &Runner) -> Self {
+        let Loaded { origin, cluster, .. } = loaded;
         let (numerals, attached) = (origin.numerals.clone(), origin.attached.clone());
-        Self { numerals, attached, ..Self::new(origin.document.clone(), cluster.clone()) }
+        let stored = stored_versions(loaded, runner);
+        Self { numerals, attached, stored, ..Self::new(origin.document.clone(), cluster.clone()) }
+    }
+
+    /// For a run that is about to begin, and may not end.
+    #[must_use]
+    pub fn after(self, last: Self) -> Self {
+        Self { completed: Some(last.completed().into()), ..self }
+    }
+
+    /// What a diff starts from.
+    pub fn completed(mut self) -> Self {
+        self.completed.take().map_or(self, |completed| *completed)
+    }
+
+    /// The copy in a state or a backup, which lacks add-ons' contents and local files. Its secrets
+    /// count as unreadable, which for a restore means that they keep their values.
+    pub fn recorded(record: &ClusterRecord) -> Self {
+        let sent = record.spec.secrets.iter().filter(|(_, it)| **it == SecretLocation::Attached);
+        let secrets = sent.map(|(name, _)| (name.clone(), String::new())).collect();
+        let attached = Attached { secrets, ..Attached::default() }.into();
+        Self { attached, ..Self::new(record.document.clone(), record.spec.clone()) }
     }
 
     fn new(document: Value, mut spec: Cluster) -> Self {
@@ -74,6 +111,11 @@ impl Applied {
             let shown = "a new value, which is not shown\n".to_owned();
             diff += &unified(&format!("the secret `{name}`"), None, Some(&shown));
         }
+        for (name, version) in &new.stored {
+            let [then, now] =
+                [self.stored.get(name), Some(version)].map(|it| it.map(|it| format!("{it}\n")));
+            diff += &unified(&format!("the stored secret `{name}`"), then.as_ref(), now.as_ref());
+        }
         Ok(diff)
     }
 }
@@ -87,21 +129,23 @@ fn unified(name: &str, then: Option<&String>, now: Option<&String>) -> String {
 }
 
 impl Server {
-    /// Where the first release applied it, only the state's copy is left, which lacks add-ons'
-    /// contents. None if there is no such cluster.
+    /// None if there is no such cluster.
     pub(crate) async fn applied(&self, runner: &Runner, cluster: &str) -> Result<Option<Applied>> {
         let Some(state) = runner.find(cluster).await? else { return Ok(None) };
         let kept = self.records.applied((&runner.tenant, cluster)).await?;
-        Ok(kept.or_else(|| Some(Applied::new(state.cluster.document, state.cluster.spec))))
+        Ok(kept.or_else(|| Some(Applied::recorded(&state.cluster))))
     }
 
-    /// It is validated again: the grants may have changed since.
     pub(crate) async fn last_source(
         &self,
         runner: &Runner,
         cluster: &str,
     ) -> Result<Option<Source>> {
-        let Some(applied) = self.applied(runner, cluster).await? else { return Ok(None) };
+        self.applied(runner, cluster).await?.map(|it| self.source_of(it, runner)).transpose()
+    }
+
+    /// It is validated again: the grants may have changed since.
+    pub(crate) fn source_of(&self, applied: Applied, runner: &Runner) -> Result<Source> {
         let mut value = applied.resolved();
         if let (Some(keys), Some(_)) = (value.as_object_mut(), &runner.site.policy.layout) {
             keys.remove("layout");
@@ -109,6 +153,6 @@ impl Server {
         let document = Document::of_value("the last run's document", &value, &applied.numerals)?;
         let (document, base) =
             (document.with_attached(applied.attached), self.uploads(&runner.tenant));
-        Ok(Some(Source::Document { document, base, trusted: false }))
+        Ok(Source::Document { document, base, trusted: false })
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! They never leave the server and none is taken in, since a backup holds a cluster's records.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use poolwright_model::failure::Doing;
+use poolwright_model::units::Size;
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{Backup, BackupFile, KeySource, Runner};
 
@@ -16,6 +17,8 @@ use crate::api::{BEFORE_UPGRADE, KeptBackup};
 use crate::tenant::Tenant;
 
 const NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
+/// Ends the name of one that somebody asked for.
+const ASKED: &str = "-asked";
 
 pub struct Backups {
     /// All servers must share it.
@@ -58,8 +61,10 @@ impl ClusterBackups<'_> {
         let entries = self.place().into_iter().flat_map(|(_, folder)| folder.read_dir());
         let kept = entries.flatten().flatten().filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
-            let taken = jiff::tz::Offset::UTC.to_timestamp(DateTime::strptime(NAME, &name).ok()?);
-            Some(KeptBackup { name, taken: taken.ok()?, size: entry.metadata().ok()?.len() })
+            let taken = jiff::tz::Offset::UTC
+                .to_timestamp(DateTime::strptime(NAME, name.trim_end_matches(ASKED)).ok()?);
+            let (scheduled, size) = (!name.ends_with(ASKED), entry.metadata().ok()?.len());
+            Some(KeptBackup { name, taken: taken.ok()?, size, scheduled })
         });
         let removed = self.tenant.namesake_removed.map(|removal| removal.time);
         let mut kept = Vec::from_iter(kept.filter(|backup| Some(backup.taken) > removed));
@@ -68,19 +73,28 @@ impl ClusterBackups<'_> {
     }
 
     /// Where the next one goes.
-    pub fn next(&self) -> Result<BackupFile> {
-        let (backups, folder) = self.place()?;
+    pub fn next(&self, scheduled: bool) -> Result<BackupFile> {
+        let ((backups, folder), quota) = (self.place()?, self.tenant.quotas.backups);
         std::fs::create_dir_all(&folder).doing("making the folder for backups")?;
-        BackupFile::new(
-            &folder.join(Timestamp::now().strftime(NAME).to_string()),
-            backups.key.clone(),
-        )
+        let clusters = folder.parent().into_iter().flat_map(Path::read_dir).flatten().flatten();
+        let files = clusters.flat_map(|cluster| cluster.path().read_dir()).flatten().flatten();
+        if Size(files.flat_map(|file| file.metadata()).map(|it| it.len()).sum()) >= quota {
+            return Err(Failure::denied(format!(
+                "the tenant's backups have reached its quota of {quota}"
+            ))
+            .help("ask the operator for more, or to delete those of clusters that are gone"));
+        }
+        let name =
+            format!("{}{}", Timestamp::now().strftime(NAME), if scheduled { "" } else { ASKED });
+        BackupFile::new(&folder.join(name), backups.key.clone())
     }
 
-    /// Deletes the oldest, beyond the number that the tenant keeps.
+    /// Deletes the oldest. Those that people ask for are counted apart, so that nobody can push the
+    /// scheduled ones out.
     pub fn prune(&self) -> Result<()> {
-        let mut old = self.list().into_iter().skip(self.tenant.watch.backups_kept.into());
-        let folder = self.place()?.1;
+        let (scheduled, asked): (Vec<_>, _) = self.list().into_iter().partition(|it| it.scheduled);
+        let (folder, kept) = (self.place()?.1, self.tenant.watch.backups_kept.into());
+        let mut old = [scheduled, asked].into_iter().flat_map(|kind| kind.into_iter().skip(kept));
         old.try_for_each(|it| {
             std::fs::remove_file(folder.join(it.name)).doing("deleting an old backup")
         })

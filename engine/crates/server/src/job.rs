@@ -12,7 +12,7 @@ use poolwright_model::intent::{self, Intent};
 use poolwright_model::plan::Summary;
 use poolwright_model::text::sha256;
 use poolwright_model::wit::guarding::PlannedMachine;
-use poolwright_model::{Failure, Result, oci};
+use poolwright_model::{Failure, Labels, Result, oci};
 use poolwright_runner::{
     Approval, Document, Instances, Operator, Order, Outcome, Override, Planned, Runner, SavedPlan,
     Source, refuse_denied,
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Server;
 use crate::api::{self, File, Goal, Program, Review, Submission};
-use crate::applied::Applied;
+use crate::applied::{Applied, stored_versions};
 use crate::backups::ClusterBackups;
 use crate::quota::{Meter, Reservation};
 use crate::records::{Claim, Details};
@@ -60,6 +60,9 @@ pub struct Proposal {
     /// The name of the backup that it restores.
     #[serde(default)]
     backup: Option<String>,
+    /// The version of each stored secret that it would put on machines.
+    #[serde(default)]
+    secrets: Labels,
 }
 
 pub struct Job {
@@ -118,7 +121,7 @@ impl Task<'_> {
         let diff = match order.loaded.as_ref().filter(|_| has_source) {
             Some(loaded) => {
                 let last = server.applied(runner, &order.cluster).await?.unwrap_or_default();
-                Some(last.diff(&Applied::of(loaded))?)
+                Some(last.completed().diff(&Applied::of(loaded, runner))?)
             }
             None => None,
         };
@@ -141,6 +144,7 @@ impl Task<'_> {
             overriding: None,
             brings_document: has_source && order.intent.goal.builds(),
             backup,
+            secrets: self.secrets_of(&order),
         };
         claim.save(&Work::Apply(proposal.into()), Some((&review, &details))).await?;
         refuse_denied(&review.summary)?;
@@ -172,10 +176,16 @@ impl Task<'_> {
             Goal::Restore { cluster, backup, .. } => {
                 let backup = self.backups(&cluster).open(runner, &cluster, &backup).await?;
                 let loaded = match source {
-                    Some(source) => Some(runner.load(source).await?),
-                    None => None,
+                    Some(source) => runner.load(source).await?,
+                    None => {
+                        let copy = Applied::recorded(&backup.contents.state.cluster);
+                        let loaded = runner.load(self.job.server.source_of(copy, runner)?).await;
+                        let help =
+                            "the backup's copy will not do; name the cluster file with --source";
+                        loaded.map_err(|failure| failure.help(help))?
+                    }
                 };
-                return runner.order_restore(backup, options, loaded).await;
+                return runner.order_restore(backup, options, Some(loaded)).await;
             }
         };
         let order = runner.order(Intent { goal, options }, cluster.as_deref(), source).await?;
@@ -214,9 +224,16 @@ impl Task<'_> {
                 let backup = backups.open(&self.runner, &order.cluster, name).await?;
                 order.restoring(backup)
             }
-            None if order.intent.goal == intent::Goal::Backup => order.writing(backups.next()?),
+            None if order.intent.goal == intent::Goal::Backup => {
+                order.writing(backups.next(false)?)
+            }
             None => order,
         })
+    }
+
+    fn secrets_of(&self, order: &Order) -> Labels {
+        let loaded = order.loaded.as_ref().filter(|_| order.intent.goal.builds());
+        loaded.map(|loaded| stored_versions(loaded, &self.runner)).unwrap_or_default()
     }
 
     fn metered(&self, mut order: Order) -> Order {
@@ -241,6 +258,10 @@ impl Task<'_> {
             None => self.runner.order(intent::Goal::Destroy.into(), Some(cluster), None).await?,
         };
         let order = &self.metered(self.with_backup(order, proposal.backup.as_deref()).await?);
+        if self.secrets_of(order) != proposal.secrets {
+            return Err(Failure::stale("the plan is stale: a stored secret has changed since")
+                .help("make a new plan"));
+        }
         self.job.server.provide_artefacts(&self.runner.tenant, order).await?;
         let after = Reservation::new();
         let mut approved = Approved { task: self, order, proposal, watcher, after };
@@ -297,7 +318,8 @@ impl Operator for Approved<'_> {
         let records = &job.server.records;
         self.after = records.reserve(owner, &tenant.quotas, &self.task.measured(planned)).await?;
         if let Some(loaded) = self.order.loaded.as_ref().filter(|_| proposal.brings_document) {
-            records.put_applied(owner, &Applied::of(loaded)).await?;
+            let last = job.server.applied(runner, owner.1).await?.unwrap_or_default();
+            records.put_applied(owner, &Applied::of(loaded, runner).after(last)).await?;
         }
         records.check_soon(owner).await?;
         Ok(Approval::AtOnce)
@@ -315,7 +337,13 @@ impl Operator for Approved<'_> {
         if self.order.written().is_some() {
             task.backups(cluster).prune()?;
         }
-        Ok(task.job.server.records.settle((&task.runner.tenant, cluster), &self.after).await?)
+        let (records, owner) = (&task.job.server.records, (&*task.runner.tenant, &**cluster));
+        // Any other goal applies only a part of its document.
+        let converges = self.order.intent.goal == intent::Goal::Converge;
+        if let Some(loaded) = self.order.loaded.as_ref().filter(|_| converges) {
+            records.put_applied(owner, &Applied::of(loaded, &task.runner)).await?;
+        }
+        Ok(records.settle(owner, &self.after).await?)
     }
 }
 

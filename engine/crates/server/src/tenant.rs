@@ -77,7 +77,7 @@ impl Default for ApprovalRules {
 pub struct Watch {
     /// The hours between two backups of a cluster. 0: none are taken on a schedule.
     pub backup_hours: u16,
-    /// How many backups of each cluster are kept.
+    /// How many scheduled backups of each cluster are kept, and how many that people asked for.
     #[schemars(range(min = 1))]
     pub backups_kept: u16,
     pub webhook: Option<Webhook>,
@@ -108,6 +108,8 @@ pub struct Quotas {
     pub disk: Option<Size>,
     /// The size of all uploaded components.
     pub uploads: Size,
+    /// No backup is taken once all of them together have this size.
+    pub backups: Size,
     /// For one call of an uploaded plugin. It cannot raise the site's limit.
     pub fuel: Option<u64>,
     /// How many runs are planned or applied at once.
@@ -117,8 +119,8 @@ pub struct Quotas {
 
 impl Default for Quotas {
     fn default() -> Self {
-        let uploads = Size::mib(256);
-        Self { machines: None, cores: None, memory: None, disk: None, uploads, fuel: None, runs: 2 }
+        let ((machines, cores, memory, disk, fuel), uploads) = (Default::default(), Size::mib(256));
+        Self { machines, cores, memory, disk, uploads, backups: Size::gib(100), fuel, runs: 2 }
     }
 }
 

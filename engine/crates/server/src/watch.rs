@@ -14,7 +14,8 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Finding, FindingKind, Health};
+use crate::api::{Finding, FindingKind, Health, KeptBackup};
+use crate::backups::ClusterBackups;
 use crate::people::Actor;
 use crate::records::Figures;
 use crate::share::Log;
@@ -88,7 +89,7 @@ async fn check(server: &Arc<Server>, name: &str, cluster: &str) -> Result<()> {
         checked: health.checked,
         findings: health.findings.iter().map(|finding| finding.kind).collect(),
         expires: health.status.as_ref().and_then(|it| Some(it.earliest_expiry.as_ref()?.at)),
-        backed_up: check.last_backup(),
+        backed_up: check.backups().list().first().map(|backup| backup.taken),
     };
     Ok(server.records.put_health((name, cluster), &health, &figures, &told).await?)
 }
@@ -151,19 +152,19 @@ impl Check<'_> {
         Ok(findings.collect())
     }
 
-    fn last_backup(&self) -> Option<Timestamp> {
-        let kept = self.server.backups(&self.runner.tenant, &self.tenant, self.cluster).list();
-        kept.first().map(|backup| backup.taken)
+    fn backups(&self) -> ClusterBackups<'_> {
+        self.server.backups(&self.runner.tenant, &self.tenant, self.cluster)
     }
 
     async fn back_up_if_due(&self) -> Result<()> {
         let interval = SignedDuration::from_hours(self.tenant.watch.backup_hours.into());
-        let is_recent = |taken| Timestamp::now().duration_since(taken) < interval;
-        if interval.is_zero() || self.last_backup().is_some_and(is_recent) {
+        let is_recent =
+            |it: &KeptBackup| it.scheduled && Timestamp::now().duration_since(it.taken) < interval;
+        let backups = self.backups();
+        if interval.is_zero() || backups.list().iter().any(is_recent) {
             return Ok(());
         }
-        let backups = self.server.backups(&self.runner.tenant, &self.tenant, self.cluster);
-        let order = self.runner.order_backup(self.cluster, backups.next()?).await?;
+        let order = self.runner.order_backup(self.cluster, backups.next(true)?).await?;
         let outcome = match self.runner.carry_out(&order, &mut Unattended, &self.server.stop).await
         {
             // A run has the cluster, and another check follows it.

@@ -85,8 +85,12 @@ pub async fn run(args: Args) -> Result<()> {
     let machines = witness.complete(&selection, found)?;
 
     let (nodes, others) = pools::sort(machines);
-    let bundle = talos::bundle(&state).filter(|_| args.flavour == "talos");
-    let blocks = removed::blocks(&state, &nodes);
+    let resources = Vec::from_iter(nodes.iter().filter_map(|node| node.machine.resource));
+    let secrets = talos::secrets(&state, &resources).filter(|_| args.flavour == "talos");
+    let (bundle, blocks) = (secrets.map(talos::bundle), removed::blocks(&state, &nodes, secrets));
+    if args.flavour == "talos" && secrets.is_none() {
+        ui::note("No secrets were saved, so `engine adopt` will need --talosconfig.");
+    }
     let draft = Draft {
         args: &args,
         inventory: &inventory,
@@ -98,6 +102,7 @@ pub async fn run(args: Args) -> Result<()> {
     let document = Document::parse(DEFAULT_SOURCE, &text)?;
     let problems = tokio::task::block_in_place(|| problems_of(&document, &*runner.loader))?;
 
+    ui::out(&text)?;
     if let Some(bundle) = bundle {
         create(&args.secrets_file, &bundle, 0o600)?;
         ui::note(&format!(
@@ -106,7 +111,6 @@ pub async fn run(args: Args) -> Result<()> {
         ));
     }
     args.removed.iter().try_for_each(|path| create(path, &blocks, 0o644))?;
-    ui::out(&text)?;
     if !problems.is_empty() {
         ui::failure(&document.explain(problems).into());
         return Err(Failure::invalid("the file was printed, and needs these corrections by hand"));
@@ -126,4 +130,7 @@ fn create(path: &Path, text: &str, mode: u32) -> Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .doing(format!("cannot write {}", path.display()))
+        .map_err(|failure| {
+            failure.help("no file is overwritten; move it aside, or choose another name")
+        })
 }

@@ -60,7 +60,10 @@ pub fn read(path: &Path) -> Result<State> {
         |why: String, help: &str| Err(Failure::invalid(format!("{shown} {why}")).help(help));
     let file = std::fs::File::open(path);
     file.and_then(|file| file.take(LARGEST + 1).read_to_string(&mut content))
-        .doing(format!("reading {shown} as UTF-8"))?;
+        .doing(format!("reading {shown} as UTF-8"))
+        .map_err(|failure| {
+            failure.help("name a file in UTF-8; Windows PowerShell's `>` writes UTF-16")
+        })?;
     if content.len() as u64 > LARGEST {
         return refuse("is larger than 256 MiB".into(), "name the machines with --ids or --tag");
     }

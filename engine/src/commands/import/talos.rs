@@ -11,10 +11,18 @@ use super::state::{Instance, State};
 
 const APPLY: &str = "talos_machine_configuration_apply";
 
-/// The secrets, as `talosctl gen secrets` writes them. None unless the state has one set.
-pub fn bundle(state: &State) -> Option<String> {
-    let [only] = Vec::from_iter(state.of_kind("talos_machine_secrets"))[..] else { return None };
-    let all = &only.attributes["machine_secrets"];
+/// The state's one set of secrets, or of several the one in the machines' own module.
+pub fn secrets<'a>(state: &'a State, machines: &[&Instance]) -> Option<&'a Instance> {
+    let mut sets = Vec::from_iter(state.of_kind("talos_machine_secrets"));
+    if sets.len() > 1 {
+        sets.retain(|set| machines.iter().any(|machine| machine.module == set.module));
+    }
+    if let [only] = sets[..] { Some(only) } else { None }
+}
+
+/// As `talosctl gen secrets` writes them.
+pub fn bundle(secrets: &Instance) -> String {
+    let all = &secrets.attributes["machine_secrets"];
     let (words, certs) = (&all["secrets"], &all["certs"]);
     let pair = |name: &str| json!({ "crt": certs[name]["cert"], "key": certs[name]["key"] });
     let bundle = json!({
@@ -33,7 +41,7 @@ pub fn bundle(state: &State) -> Option<String> {
             "os": pair("os"),
         },
     });
-    Some(format!("{:#}\n", super::file::without_nulls(bundle)))
+    format!("{:#}\n", super::file::without_nulls(bundle))
 }
 
 /// An attribute of the data source that made the configurations.

@@ -81,6 +81,7 @@ fn no_setting_is_silently_ignored_on_a_running_cluster() {
         "controller-manager-volumes": [{ "path": "/etc/cloud.conf" }],
         "scheduler-volumes": [{ "path": "/etc/scheduler" }],
         "certificate-lifetime": "90d",
+        "cluster-configuration": { "clusterName": "kubernetes" },
         "kubelet-args": { "v": "2" },
         "kubelet-config": { "maxPods": 50 },
         "proxy": { "url": "http://proxy.example:3128" },

@@ -124,17 +124,61 @@ impl Look<'_> {
     }
 
     fn hide(&self, key: &str, value: &mut Value) {
-        let key = key.to_lowercase();
-        let is_secret = SECRET_KEYS.contains(&&*key)
-            || (SECRET_WORDS.iter().any(|word| key.contains(word)) && !key.ends_with("file"));
-        match value {
-            Value::Object(fields) => fields.iter_mut().for_each(|(key, it)| self.hide(key, it)),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide(&key, item)),
-            Value::String(text) if text.is_empty() => {}
-            Value::String(_) | Value::Number(_) if is_secret => *value = REDACTED.into(),
-            // An image's name may hold a digest, which looks like a key.
-            Value::String(text) if key != "image" => *text = self.mask(text),
-            _ => {}
-        }
+        hide(key, value, &|text| self.mask(text));
+    }
+}
+
+fn hide(key: &str, value: &mut Value, mask: &dyn Fn(&str) -> String) {
+    let key = key.to_lowercase();
+    let names_none = key.ends_with("file") || key.starts_with("secrets-encryption");
+    let is_secret = SECRET_KEYS.contains(&&*key)
+        || (SECRET_WORDS.iter().any(|word| key.contains(word)) && !names_none);
+    match value {
+        _ if key == "env" || key == "environment" => hide_variables(value),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, it)| hide(key, it, mask)),
+        Value::Array(items) => items.iter_mut().for_each(|item| hide(&key, item, mask)),
+        Value::String(text) if ["", "true", "false"].contains(&text.as_str()) => {}
+        Value::String(_) | Value::Number(_) if is_secret => *value = REDACTED.into(),
+        // An image's name may hold a digest, which looks like a key.
+        Value::String(text) if key != "image" => *text = mask(text),
+        _ => {}
+    }
+}
+
+/// Any variable may hold a secret, so only their names are kept.
+fn hide_variables(variables: &mut Value) {
+    match variables {
+        Value::Object(fields) => fields.values_mut().for_each(|value| *value = REDACTED.into()),
+        Value::Array(items) => items.iter_mut().for_each(|item| match item {
+            Value::String(pair) => {
+                *pair = format!("{}={REDACTED}", pair.split('=').next().unwrap_or_default())
+            }
+            other => other.get_mut("value").into_iter().for_each(|value| *value = REDACTED.into()),
+        }),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn variables_lose_their_values_and_switches_keep_theirs() {
+        let mut found = json!({
+            "environment": ["TS_AUTHKEY=a"], "machine": { "env": { "DB_PASS": "b" }, "token": "c" },
+            "pod": { "env": [{ "name": "N", "value": "d" }] },
+            "secrets-encryption-provider": "secretbox", "authentication-token-webhook": "true",
+        });
+        hide("", &mut found, &str::to_owned);
+        let shown = json!({
+            "environment": [format!("TS_AUTHKEY={REDACTED}")],
+            "machine": { "env": { "DB_PASS": REDACTED }, "token": REDACTED },
+            "pod": { "env": [{ "name": "N", "value": REDACTED }] },
+            "secrets-encryption-provider": "secretbox", "authentication-token-webhook": "true",
+        });
+        assert_eq!(found, shown);
     }
 }

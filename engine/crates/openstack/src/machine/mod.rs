@@ -189,15 +189,16 @@ impl Work<'_> {
 
     async fn delete_server(&self, server: Server) -> Result<()> {
         let id = server.id.clone();
-        // Others may have made it with a root volume that goes with it.
+        // Others may have made it with a root volume that goes with it. Nova does not say which
+        // of several that is.
         let has_own_root = self.job.machine.adopted && server.image_id().is_empty();
-        let mut doomed = server.volumes.iter().filter(|volume| volume.delete_on_termination);
-        if let Some(volume) = doomed.nth(has_own_root.into()) {
-            let volume = &volume.id;
+        let doomed = server.volumes.iter().find(|volume| volume.delete_on_termination);
+        if let Some(volume) = doomed.filter(|_| !has_own_root || server.volumes.len() > 1) {
+            let (volume, help) = (&volume.id, detach_help(&id));
             return Err(Failure::site(format!(
                 "Nova would delete volume {volume} with server {id}"
             ))
-            .help(format!("detach it first: openstack server remove volume {id} {volume}")));
+            .help(help));
         }
         if server.status == Status::Active
             && server.task.as_deref() != Some("deleting")
@@ -239,4 +240,8 @@ impl Wait {
     fn new(goal: &'static str, limit: Duration) -> Self {
         Self { goal, began: Instant::now(), limit }
     }
+}
+
+pub fn detach_help(server: &str) -> String {
+    format!("first detach each volume but its root: openstack server remove volume {server} VOLUME")
 }

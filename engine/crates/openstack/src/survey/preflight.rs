@@ -7,14 +7,14 @@ use poolwright_model::Problem;
 use poolwright_model::cluster::{Cluster, Pool};
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::machine::Machine;
-use poolwright_model::provider::Work;
+use poolwright_model::provider::{Marked, Survey, Work};
 use poolwright_model::units::AddressRange;
 use poolwright_model::wit::CONTROL_PLANE;
 
 use super::region::Region;
 use super::{Snapshot, candidate, endpoint, quota, resources, subnets};
 use crate::api::objects::{AllocationPool, Port};
-use crate::machine::user_data;
+use crate::machine::{detach_help, user_data};
 use crate::mark::Owned;
 use crate::options::Permission;
 use crate::shared::{BLOCKED_HELP, Change, Task, blockers};
@@ -48,6 +48,7 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
             changes.filter(|change| change.region == region.name()).collect();
         let leaving = work.replace.iter().chain(&work.delete).map(|m| m.name.as_str()).collect();
         problems.extend(region.storage.undeletable(&region.catalogue, &leaving));
+        problems.extend(doomed_volumes(snapshot, region, &leaving));
         if let Some(cluster) = work.cluster {
             let mut check =
                 Addresses { region, cluster, leaving, said: BTreeSet::new(), found: Vec::new() };
@@ -78,6 +79,20 @@ pub fn problems(snapshot: &Snapshot, work: &Work<'_>) -> Vec<Problem> {
         problems.extend(blocked(region, &changes));
     }
     problems
+}
+
+/// An adopted server's data volumes are not the engine's, and must not go with it.
+fn doomed_volumes(snapshot: &Snapshot, region: &Region, leaving: &HashSet<&str>) -> Vec<Problem> {
+    let marked = snapshot.marked().into_iter();
+    let marked = marked.filter(|it| it.mark.adopted && leaving.contains(&*it.mark.machine_name()));
+    let problems = marked.filter_map(|Marked { mark, footprint, .. }| {
+        let server = region.servers.get(&footprint.id?)?;
+        let mut doomed = server.volumes.iter().filter(|volume| volume.delete_on_termination);
+        doomed.nth(server.image_id().is_empty().into())?;
+        let message = format!("Nova would delete a data volume with {}", mark.machine_name());
+        Some(Problem::new("", message).help(detach_help(&server.id)))
+    });
+    problems.collect()
 }
 
 /// Neutron keeps its ports, and with them its addresses, for as long as Nova keeps the server.

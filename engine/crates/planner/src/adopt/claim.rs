@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use poolwright_model::Problem;
-use poolwright_model::adoption::{Found, FoundNic, Handover, Listed, unadopted};
+use poolwright_model::adoption::{Found, FoundNic, Listed, unadopted};
 use poolwright_model::blueprint::versions;
 use poolwright_model::cluster::Pool;
 use poolwright_model::hardware::NicSpec;
 use poolwright_model::machine::{Machine, Nic};
 use poolwright_model::provider::Marked;
 use poolwright_model::state::{
-    ClusterRecord, Footprint, Founding, Life, MachineRecord, Phase, State,
+    ClusterRecord, Footprint, Founding, Handover, Life, MachineRecord, Phase, State,
 };
 use poolwright_model::wit::placing::Placement;
 use poolwright_model::wit::{CONTROL_PLANE, WORKER};
@@ -78,7 +78,11 @@ pub fn claim(request: &Request<'_>, found: &[Found]) -> Result<State, Refusal> {
             None => described,
         };
         // It runs, so it is never initialised again.
-        (cluster.founding, cluster.handover) = (Founding::Initialised, Some(Handover::Adopting));
+        cluster.founding = Founding::Initialised;
+        let is_all_known =
+            kept.is_some() && request.state.is_some_and(|it| it.machines == machines);
+        cluster.handover =
+            (!is_all_known || !request.options.skip_bootstrap).then_some(Handover::Adopting);
         cluster.regions.extend(all.iter().filter_map(|machine| machine.region.clone()));
         let mut state =
             State { serial: request.state.map_or(0, |it| it.serial), cluster, machines };
@@ -106,8 +110,26 @@ fn records(
     for listed in unadopted(request.cluster, confirmed.as_ref()) {
         let has_its_place =
             |it: &Marked| (&it.mark.pool, it.mark.ordinal) == (&listed.pool.name, listed.ordinal);
-        if !marked.iter().any(has_its_place) {
-            claimed.push(of_list(request, &mut builder, listed, found.get(listed.id).copied()));
+        let (id, found) = (Some(listed.id), found.get(listed.id).copied());
+        let name = listed.pool.machine_name(&request.cluster.name, listed.ordinal);
+        match marked.iter().find(|it| has_its_place(it)) {
+            Some(it)
+                if it.mark.adopted
+                    && (it.footprint.id.as_deref() != id || it.mark.machine_name() != name) =>
+            {
+                let (id, name) =
+                    (it.footprint.id.as_deref().unwrap_or_default(), it.mark.machine_name());
+                let problem = Problem::new(
+                    listed.path(),
+                    format!("an earlier adoption marked {id} as {name} here"),
+                );
+                problems
+                    .push(problem.help("if that was wrong, run `engine release`, and adopt again"));
+            }
+            Some(_) => {}
+            // The pool has shrunk since it was adopted.
+            None if found.is_none() && !marked.is_empty() && listed.ordinal > listed.pool.size => {}
+            None => claimed.push(of_list(request, &mut builder, listed, found)),
         }
     }
     for record in claimed {

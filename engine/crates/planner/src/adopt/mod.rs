@@ -46,7 +46,7 @@ pub struct Sighted {
 }
 
 /// Its Node is the last thing that an adoption sees to.
-fn is_unfinished(record: &MachineRecord) -> bool {
+pub(crate) fn is_unfinished(record: &MachineRecord) -> bool {
     record.machine.adopted && record.node.is_none()
 }
 

@@ -70,7 +70,7 @@ pub struct WithToken {
 }
 
 pub async fn with_token(server: On, form: Form<WithToken>) -> Answer<Response> {
-    let token = server.records.token(&sha256(form.token.expose_secret().trim())).await?;
+    let token = server.records.token(form.token.expose_secret().trim()).await?;
     let refused =
         || Error::new(StatusCode::UNAUTHORIZED, "the token is unknown, expired or revoked");
     enter(&server, &token.filter(Token::is_live).ok_or_else(refused)?, &form.next).await
@@ -118,9 +118,7 @@ pub async fn finish(server: On, headers: HeaderMap, back: Query<Return>) -> Answ
 }
 
 pub async fn log_out(server: On, headers: HeaderMap) -> Answer<Response> {
-    if let Some(token) =
-        server.records.token(&sha256(Cookie::Login.read(&server, &headers))).await?
-    {
+    if let Some(token) = server.records.token(&Cookie::Login.read(&server, &headers)).await? {
         server.records.log_out(&token).await?;
     }
     Ok(([Cookie::Login.set(&server, "")], Redirect::to("/login")).into_response())

@@ -71,7 +71,7 @@ pub async fn admit<F: Future<Output = Response>>(
         }
         // Strangers are only counted, or anyone could fill the audit log.
         let known = if is_new { None } else { Some(traffic.admit_token(&hash)?) };
-        let token = server.records.token(&hash).await?.ok_or_else(refused)?;
+        let token = server.records.token(secret).await?.ok_or_else(refused)?;
         let _place = known.map_or_else(|| traffic.admit_token(&hash), Ok)?;
         if is_new {
             traffic.pardon(connection.peer);

@@ -55,7 +55,16 @@ pub(super) fn reason(failure: &Failure, has_plan: bool) -> String {
     let message = Some(failure.message.as_str()).filter(|line| has_plan || of_grants(line));
     let kind = json!(failure.kind);
     let lines = kind.as_str().into_iter().chain(message).chain(details.filter(of_grants));
-    Vec::from_iter(lines).join("; ")
+    let text = Vec::from_iter(lines).join("; ");
+    Vec::from_iter(text.split(' ').map(without_path)).join(" ")
+}
+
+/// All of a URL but its host may be a secret.
+fn without_path(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+    let authority = rest.split(['/', '?', '#', '`']).next().unwrap_or_default();
+    let quote = if scheme.contains('`') { "`" } else { "" };
+    format!("{scheme}://{}/…{quote}", authority.rsplit('@').next().unwrap_or_default())
 }
 
 fn entries(rows: Vec<(i64, String)>) -> Answer<Vec<AuditEntry>> {

@@ -151,6 +151,13 @@ impl Claim {
         let save = query("UPDATE jobs SET work = $2 WHERE id = $1").bind(&self.id);
         save.bind(self.seal(work)?).execute(&mut *transaction).await?;
         if let Some((review, details)) = plan {
+            let (changes, edits) =
+                (review.summary.changes.len(), details.diff.iter().any(|it| !it.is_empty()));
+            let what = if changes == 0 && edits {
+                "only the document changes".into()
+            } else {
+                tally(&review.summary)
+            };
             query(
                 "UPDATE jobs SET cluster = $2, review = $3, details = $4, headline = $5, changes = $6 \
                  WHERE id = $1",
@@ -159,8 +166,8 @@ impl Claim {
             .bind(&review.summary.cluster)
             .bind(self.seal(review)?)
             .bind(self.seal(details)?)
-            .bind(format!("{}: {}", review.intent().goal.command(), tally(&review.summary)))
-            .bind(review.summary.changes.len() as i64)
+            .bind(format!("{}: {what}", review.intent().goal.command()))
+            .bind(changes as i64 + i64::from(edits))
             .execute(&mut *transaction)
             .await?;
         }

@@ -81,10 +81,13 @@ impl Records {
         let rows = query_as("SELECT about, sealed FROM tenant_secrets WHERE tenant = $1");
         let rows: Vec<(String, String)> = rows.bind(tenant).fetch_all(self.database.pool()).await?;
         let open = |(about, sealed): &(String, String)| {
-            let SecretName { name, clusters, .. } = from_str(about).ok()?;
+            let SecretName { name, clusters, set_by, set } = from_str(about).ok()?;
             let value: String = self.unseal(&["secret", tenant, &name], sealed).ok()?;
             let value = BASE64_STANDARD.decode(value).ok()?.into();
-            Some((name, StoredSecret { value, clusters }))
+            Some((
+                name,
+                StoredSecret { value, clusters, version: format!("set by {set_by} at {set}") },
+            ))
         };
         Ok(rows.iter().filter_map(open).collect())
     }

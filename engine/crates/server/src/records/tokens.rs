@@ -17,6 +17,7 @@ use crate::tenant::Tenant;
 const LOGIN: SignedDuration = SignedDuration::from_hours(12);
 /// Of one person's or one token's logins, the oldest end beyond this.
 const MOST_LOGINS: i64 = 20;
+const SHORTEST_SECRET: usize = 64;
 const LONGEST_NAME: usize = 200;
 const SELECT: &str = "SELECT id, tenant, role, expires, revoked, subject, holder FROM tokens";
 
@@ -209,8 +210,12 @@ impl Records {
     }
 
     /// The record of a token, which may have expired or been revoked.
-    pub(crate) async fn token(&self, hash: &str) -> Answer<Option<Token>> {
-        let row = query_as(AssertSqlSafe(format!("{SELECT} WHERE hash = $1"))).bind(hash);
+    pub(crate) async fn token(&self, secret: &str) -> Answer<Option<Token>> {
+        // A terminal brings only a hash, which may be that of no token at all.
+        if secret.len() < SHORTEST_SECRET {
+            return Ok(None);
+        }
+        let row = query_as(AssertSqlSafe(format!("{SELECT} WHERE hash = $1"))).bind(sha256(secret));
         row.fetch_optional(self.database.pool()).await?.map(Token::from_row).transpose()
     }
 }
