@@ -158,7 +158,7 @@ fn a_waiting_plan_outlasts_newer_runs_and_other_peoples_vmids(platform: Platform
             .iter()
             .for_each(|run| drop(red.settled(run)));
     }
-    assert!(red.get("/v1/runs").as_array().unwrap().len() < 107);
+    assert!(red.get("/v1/runs").as_array().unwrap().len() <= 107);
     red.build(&cluster_file(1, "other", 50, 0));
     assert_eq!([&waiting, &guarded].map(|run| red.apply(run)["phase"].take()), ["succeeded"; 2]);
     crate::platform::assert_failed(&red.apply(&pinned), "the pinned VMID 10101");

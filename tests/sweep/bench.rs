@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::{Event, EventKind, Watcher};
-use poolwright_model::fleet::{SshKey, TalosLogin};
+use poolwright_model::fleet::{SshKey, TalosLogin, UsersLogin};
 use poolwright_model::intent::{self, Intent, Options};
 use poolwright_model::mark::LOCAL_TENANT;
 use poolwright_model::plan::Summary;

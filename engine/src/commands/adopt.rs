@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use poolwright_model::adoption::UsersLogin;
 use poolwright_model::failure::Doing;
-use poolwright_model::fleet::SshKey;
+use poolwright_model::fleet::{SshKey, UsersLogin};
 use poolwright_model::intent::Options;
 use poolwright_model::{Result, Secret};
 use poolwright_runner::{check_name, check_ssh_key, talos_login};

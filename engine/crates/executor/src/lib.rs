@@ -23,9 +23,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::Watcher;
-use poolwright_model::fleet::Fleet;
+use poolwright_model::fleet::{Fleet, UsersLogin};
 use poolwright_model::plan::{Operation, Plan};
 use poolwright_model::provider::{Artefacts, Provider};
 use poolwright_model::snapshot::Snapshots;

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use poolwright_model::adoption::UsersLogin;
 use poolwright_model::blueprint::declaration;
 use poolwright_model::failure::Doing;
-use poolwright_model::fleet::{Fleet, SshKey};
+use poolwright_model::fleet::{Fleet, SshKey, UsersLogin};
 use poolwright_model::state::{ClusterRecord, Journal, SecretKey, State};
 use poolwright_model::wit::bootstrap::{self, Access, Blueprint, Lifetime, SecretSource};
 use poolwright_model::wit::steps::{Part, Source, Text};

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::Labels;
 use crate::cluster::{Cluster, Pool};
-use crate::fleet::{SshKey, TalosLogin};
 use crate::mark::Mark;
 use crate::state::State;
 use crate::units::Mac;
@@ -65,13 +64,6 @@ pub struct FoundNic {
     pub gateway: Option<IpAddr>,
     /// The keys of its network, other than `cidr` and `gateway`.
     pub network: Value,
-}
-
-/// How the user gets into machines that do not know the engine yet. It is never stored.
-#[derive(Debug)]
-pub struct UsersLogin {
-    pub ssh: SshKey,
-    pub talos: Option<TalosLogin>,
 }
 
 /// An entry under a pool's `adopt`.

@@ -117,6 +117,13 @@ pub struct TalosLogin {
     pub key: Secret,
 }
 
+/// How the user gets into machines that do not know the engine yet. It is never stored.
+#[derive(Debug)]
+pub struct UsersLogin {
+    pub ssh: SshKey,
+    pub talos: Option<TalosLogin>,
+}
+
 /// Why a call is made. Receipts record it, and simulated guests act on it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Purpose {

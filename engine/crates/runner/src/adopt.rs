@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use poolwright_model::adoption::{Selection, UsersLogin, unadopted};
+use poolwright_model::adoption::{Selection, unadopted};
+use poolwright_model::fleet::UsersLogin;
 use poolwright_model::intent::{Goal, Intent, Options};
 use poolwright_model::mark::LOCAL_TENANT;
 use poolwright_model::state::{Handover, State};

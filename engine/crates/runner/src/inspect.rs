@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use poolwright_executor::{Identity, Look, Probes, SecretStore};
-use poolwright_model::adoption::UsersLogin;
+use poolwright_model::fleet::UsersLogin;
 use poolwright_model::observation::{Observation, Seen};
 use poolwright_model::state::{MachineRecord, SecretKey, State};
 use poolwright_model::wit::bootstrap::{Access, Datastore, Lifetime, SecretSource};

@@ -29,10 +29,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolwright_executor::{Addons, Context};
-use poolwright_model::adoption::{Found, Selection, UsersLogin};
+use poolwright_model::adoption::{Found, Selection};
 use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::event::Watcher;
 use poolwright_model::failure::Doing;
+use poolwright_model::fleet::UsersLogin;
 use poolwright_model::intent::{Begun, Goal, Intent};
 use poolwright_model::mark::Owner;
 use poolwright_model::observation::Observation;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use poolwright_executor::Outcome;
-use poolwright_model::adoption::UsersLogin;
 use poolwright_model::event::Watcher;
+use poolwright_model::fleet::UsersLogin;
 use poolwright_model::intent::{Goal, Intent, SourceName};
 use poolwright_model::plan::Summary;
 use poolwright_model::plugin::Guard;
