@@ -102,6 +102,7 @@ fn the_tenant_file_has_a_schema_and_is_held_to_it() {
     for (keys, refusal) in [
         ("groups: { ops: { role: root } }", "red.yaml:7:"),
         ("groups: { ops: { role: view, clusters: [Shop] } }", "`Shop` is no cluster's name"),
+        ("groups: { ops: { role: view, clusters: } }", "this lists no clusters"),
         ("approval: { seperate: true }", "did you mean `separate`?"),
         (
             "watch: { webhook: { url: 'http://127.0.0.1:1/', secret: a } }",

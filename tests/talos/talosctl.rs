@@ -52,9 +52,8 @@ fn talosctl_accepts_generated_secrets_and_drives_the_simulator_with_our_taloscon
     assert!(talosctl(&cluster, &on(11, "etcd members")).contains("demo-control-3"));
     let etcd = talosctl(&cluster, &on(12, "service etcd"));
     assert!(["Running", "OK", "simulated"].iter().all(|word| etcd.contains(word)), "{etcd}");
-    assert!(
-        talosctl(&cluster, &on(11, "read /proc/sys/kernel/random/boot_id")).starts_with("boot ")
-    );
+    let boot = talosctl(&cluster, &on(11, "read /proc/sys/kernel/random/boot_id"));
+    assert!(cluster.talos.world().machines.values().any(|it| it.boot.to_string() == boot.trim()));
     assert!(talosctl(&cluster, &on(11, "kubeconfig -")).contains("client-key-data"));
     // The simulated snapshot is no database, which talosctl notices only after saving it.
     try_talosctl(&cluster, &on(11, "etcd snapshot snapshot")).unwrap_err();

@@ -13,6 +13,7 @@ use poolwright_model::{Problem, Result, oci};
 use poolwright_runner::{Document, PROVIDERS, WrittenPlugin, is_dns_label, schema_of, site_guards};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::people::{Right, Role};
 
@@ -125,7 +126,7 @@ impl Default for Quotas {
 }
 
 impl Tenant {
-    pub fn schema() -> serde_json::Value {
+    pub fn schema() -> Value {
         schema_of::<TenantFile>()
     }
 
@@ -157,6 +158,10 @@ impl Tenant {
         }
         for (group, right) in &tenant.groups {
             let at = format!("/groups/{}/clusters", group.replace('~', "~0").replace('/', "~1"));
+            if document.value().pointer(&at).is_some_and(Value::is_null) {
+                let problem = Problem::new(&at, "this lists no clusters");
+                problems.push(problem.help("name some, or leave the key out to mean all"));
+            }
             let wrong = right.clusters.iter().flatten().filter(|name| !is_dns_label(name));
             problems.extend(
                 wrong.map(|name| Problem::new(&at, format!("`{name}` is no cluster's name"))),

@@ -2,6 +2,7 @@
 # The manifests that a configuration gives. Needs configuration.sh.
 components=(kube-apiserver kube-controller-manager kube-scheduler)
 # The configuration that the manifests follow. It is empty while that is not known.
+# shellcheck disable=SC2034 # not every script with this part reads it
 applied=/etc/poolwright/kubeadm-applied.yaml
 
 # quietly COMMAND...: shows its output only if it fails.
