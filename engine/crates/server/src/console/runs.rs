@@ -23,11 +23,20 @@ pub fn phase(phase: Phase) -> Markup {
     }
 }
 
+/// The first release stored no headline.
+fn what(run: &Run) -> &str {
+    match (run.headline.as_str(), run.cluster.as_str()) {
+        ("", "") => "no plan",
+        ("", _) => "a plan",
+        (headline, _) => headline,
+    }
+}
+
 pub fn rows(runs: &[Run]) -> Markup {
     let rows = html! {
         @for run in runs {
             tr {
-                td { a href={ "/runs/" (run.id) } { @if run.headline.is_empty() { "no plan" } (run.headline) } }
+                td { a href={ "/runs/" (run.id) } { (what(run)) } }
                 td { (run.cluster) }
                 td { (phase(run.phase)) }
                 td { (commas(&run.requester)) }
