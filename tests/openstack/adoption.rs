@@ -68,7 +68,8 @@ fn opentofu_lets_go_of_its_servers_and_neither_tool_plans_a_change() {
     assert_eq!(old["security_groups"].as_array().unwrap().len(), 1);
     assert_eq!(text(&new["fixed_ips"][0]["ip_address"]), "172.16.0.24");
 
-    project.engine(DESTROY).success();
+    project.engine(DESTROY).refused(&["is unfinished"]);
+    project.engine(&format!("{DESTROY} --skip-bootstrap")).success();
     tofu("destroy -auto-approve");
     assert_eq!(cloud.everything(&[ONE]), empty);
 }

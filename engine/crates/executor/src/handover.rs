@@ -31,6 +31,10 @@ impl Task<'_> {
     }
 
     pub async fn revoke_engine(&self) -> Result<()> {
+        // An adoption was cut short before it had made the key.
+        if self.run.context.journal.secret(&SecretKey::ssh_key()).await?.is_none() {
+            return Ok(());
+        }
         let unit_attempt = UnitAttempt::new(self, self.record()?, Moment::Prepare);
         let attempt = |_| async {
             match unit_attempt.shell(&unit_attempt.subject, WHAT, ShellCall::RevokeOwnKey).await {

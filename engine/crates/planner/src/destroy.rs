@@ -20,7 +20,7 @@ pub fn destroy(state: &State, survey: &dyn Survey, options: &Options) -> Result<
     let owner = &state.cluster.owner;
     // Its ID may have been mistyped, and nothing has shown yet that it is this cluster's.
     let unproven = state.machines.values().find(|record| crate::adopt::is_unfinished(record));
-    let unproven = unproven.map(|record| {
+    let unproven = unproven.filter(|_| !options.skip_bootstrap).map(|record| {
         Problem::new("", format!("the adoption of {} is unfinished", record.machine.name))
             .help("finish it with `engine adopt`, or take it back with `engine release`")
     });
