@@ -1,5 +1,5 @@
 # kubeadm with the OpenStack cloud controller and the Cinder CSI driver, from charts.
-# docs/addons.md says how far they have been checked.
+# docs/guides/addons.md says how far they have been checked.
 name: charts
 flavour:
   use: kubeadm

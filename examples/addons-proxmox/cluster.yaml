@@ -1,5 +1,5 @@
 # kubeadm with Cilium, MetalLB, and the Proxmox cloud controller and CSI driver, all from charts.
-# docs/addons.md says how far they have been checked.
+# docs/guides/addons.md says how far they have been checked.
 #
 #   CCM_TOKEN=x CSI_TOKEN=y engine run examples/addons-proxmox/cluster.yaml --simulate
 name: charts

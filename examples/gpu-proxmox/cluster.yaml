@@ -4,7 +4,7 @@
 #   engine run examples/gpu-proxmox/cluster.yaml --simulate
 #
 # It needs a shared storage, a PCI resource mapping called `gpu`, and the privileges under "High
-# availability" and "GPUs and other PCI devices" in docs/proxmox-hardware.md. It installs no GPU driver.
+# availability" and "GPUs and other PCI devices" in docs/guides/proxmox-hardware.md. It installs no GPU driver.
 name: lab
 
 flavour:

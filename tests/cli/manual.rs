@@ -52,11 +52,11 @@ fn the_command_reference_is_the_binarys_own_help() {
          ## Shared options\n\nEvery command that deals with a cluster takes these.\n\n```text\n{shared}\n```\n"
     );
     help(&project, "", &mut page);
-    let path = repository("docs/commands.md");
+    let path = repository("docs/reference/commands.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, &page).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == page, "docs/commands.md is out of date");
+    assert!(std::fs::read_to_string(path).unwrap() == page, "docs/reference/commands.md is out of date");
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn every_command_that_a_page_shows_takes_the_flags_that_it_is_shown_with() {
 fn the_commands_that_need_only_a_cluster_work_as_they_are_shown() {
     let mut demo = Demo::built(&[]);
     demo.0.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for this test");
-    for name in ["docs/day-two.md", "docs/from-terraform.md", "README.md"] {
+    for name in ["docs/guides/change.md", "docs/guides/adopt.md", "README.md"] {
         let page = std::fs::read_to_string(repository(name)).unwrap();
         let lines = blocks(&page, "sh").flat_map(str::lines);
         let lines = lines.filter_map(|line| line.split('#').next()?.strip_prefix("engine "));
@@ -218,7 +218,7 @@ fn the_planner_and_the_executor_name_no_flavour_and_no_provider() {
 
 #[test]
 fn the_flavour_in_the_manual_is_the_example() {
-    let [page, source] = ["docs/flavours.md", "examples/plugins/small-flavour/src/lib.rs"]
+    let [page, source] = ["docs/guides/write-a-flavour.md", "examples/plugins/small-flavour/src/lib.rs"]
         .map(|path| std::fs::read_to_string(repository(path)).unwrap());
     assert_eq!(blocks(&page, "rust").next(), Some(&*source));
 }

@@ -8,7 +8,7 @@ use crate::support::{ENGINE, Project, repository};
 
 /// Runs the shell block under a heading of the guide, in an empty folder.
 fn follow_guide(heading: &str) -> Project {
-    let guide = std::fs::read_to_string(repository("docs/plugins.md")).unwrap();
+    let guide = std::fs::read_to_string(repository("docs/guides/write-a-plugin.md")).unwrap();
     let section = guide.split_once(&format!("\n### {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
 

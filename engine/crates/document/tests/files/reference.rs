@@ -1,11 +1,11 @@
-//! The tables of docs/cluster-file.md come from the schemas. `UPDATE_DOCS=1` rewrites them.
+//! The tables of docs/reference/cluster-file.md come from the schemas. `UPDATE_DOCS=1` rewrites them.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use poolwright_document::{cluster_schema, site_schema};
 use serde_json::Value;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/cluster-file.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/reference/cluster-file.md");
 const MARK: &str =
     "<!-- The rest is generated from the schemas by the document crate's tests. -->\n";
 /// A definition that has every key of another lists only its own.
@@ -99,7 +99,7 @@ fn the_reference_matches_the_schemas() {
     }
     assert!(
         page == expected,
-        "docs/cluster-file.md is out of date; run this test with UPDATE_DOCS=1"
+        "docs/reference/cluster-file.md is out of date; run this test with UPDATE_DOCS=1"
     );
 }
 

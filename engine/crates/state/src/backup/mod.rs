@@ -1,4 +1,4 @@
-//! A backup: a datastore's snapshot and the state in one sealed stream. `docs/backup.md` gives the
+//! A backup: a datastore's snapshot and the state in one sealed stream. `docs/guides/backup.md` gives the
 //! format. It is kept in a file or, ahead of an upgrade, in the state's own database.
 
 mod file;

@@ -86,7 +86,7 @@ fn a_version_is_lowered_after_a_failed_init_and_never_on_a_node() {
 #[ignore = "needs apt, gpg and openssl"]
 fn the_manuals_example_installs_on_a_machine_that_needed_no_package() {
     let example = "apt-get, install, -y, open-iscsi";
-    assert!(include_str!("../../../../../docs/endpoints.md").contains(example));
+    assert!(include_str!("../../../../../docs/guides/endpoints.md").contains(example));
     let machine = Machine::new();
     for program in ["conntrack", "iptables"] {
         machine.root.stub(program, "");
