@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_sdk::flavour::*;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::facts::Context;
@@ -20,9 +20,11 @@ type Patches = Vec<Map<String, Value>>;
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Talos {
     /// The exact version of Kubernetes, such as `v1.34.3`.
+    #[serde(deserialize_with = "version")]
     pub(crate) kubernetes: String,
     /// The version of Talos whose defaults the configuration has, such as `v1.11`. By default the
     /// one that the cluster was founded with.
+    #[serde(default, deserialize_with = "optional_version")]
     pub(crate) defaults_version: Option<String>,
     /// The ID of the Image Factory schematic that machines install and upgrade to. By default the
     /// one in the image's address.
@@ -119,6 +121,19 @@ pub enum Cni {
     None,
     /// Manifests that the control planes fetch.
     Urls(Vec<String>),
+}
+
+/// A version may be written without its `v`.
+fn with_v(text: String) -> String {
+    if text.starts_with(|first: char| first.is_ascii_digit()) { format!("v{text}") } else { text }
+}
+
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    String::deserialize(from).map(with_v)
+}
+
+fn optional_version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(from)?.map(with_v))
 }
 
 fn on() -> bool {

@@ -99,11 +99,13 @@ impl Document {
 
     /// Reads a small file of some other kind, with the messages that a cluster file gets.
     pub fn decode<T: JsonSchema + DeserializeOwned>(&self) -> Result<T, Diagnostics> {
-        let problems = Structure::of::<T>().check(&self.value);
+        let structure = Structure::of::<T>();
+        let value = structure.without_anchor_keys(&self.value);
+        let problems = structure.check(&value);
         if !problems.is_empty() {
             return Err(self.explain(problems));
         }
-        T::deserialize(&self.value)
+        T::deserialize(value)
             .map_err(|error| self.explain(vec![Problem::new("", error.to_string())]))
     }
 
@@ -166,8 +168,13 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     if text.len() as u64 > LARGEST_FILE { Err(io::Error::other(TOO_LARGE)) } else { Ok(text) }
 }
 
+/// Empty documents, such as the one after a trailing `---`, do not count.
 pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Box<Error>> {
-    serde_saphyr::from_str_with_options(text, options()).map_err(Box::new)
+    match <[T; 1]>::try_from(serde_saphyr::from_multiple_with_options(text, options())?) {
+        Ok([only]) => Ok(only),
+        // This gives an empty text its value, and a second document its place in the error.
+        Err(_) => Ok(serde_saphyr::from_str_with_options(text, options())?),
+    }
 }
 
 /// The documents of a file that may have several, each with its numerals.

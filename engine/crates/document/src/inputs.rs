@@ -17,8 +17,8 @@ pub fn inputs(schema: &str, values: &[Document], sets: &[String]) -> Result<Valu
     let schema = PluginSchema::new(schema).map_err(|problem| Diagnostic::new(INPUTS, problem))?;
     let (mut inputs, mut items) = (json!({}), Vec::new());
     for file in values {
-        match file.value() {
-            Value::Object(_) | Value::Null => merge(&mut inputs, file.value()),
+        match schema.structure.without_anchor_keys(file.value()) {
+            value @ (Value::Object(_) | Value::Null) => merge(&mut inputs, &value),
             _ => items.push(Diagnostic::new(file.name(), Problem::new("", "expected a map"))),
         }
     }

@@ -128,7 +128,7 @@ fn read<T>(
     check: impl FnOnce(&mut Checker, SiteFile) -> Option<T>,
 ) -> Result<T, Diagnostics> {
     let (document, grants) = (Document::open(path, true)?, Grants::default());
-    let mut value = document.value().clone();
+    let mut value = STRUCTURE.without_anchor_keys(document.value());
     let mut checker = Checker::new(operators(path, &grants), STRUCTURE.prune(&mut value));
     // serde's own message would quote the value.
     let file = serde_json::from_value(value).map_err(|_| "a number here is not a whole one");

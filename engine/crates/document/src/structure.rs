@@ -36,6 +36,8 @@ pub fn schema_of<T: JsonSchema>() -> Value {
         }
     }
     let mut schema = generator.into_root_schema_for::<T>().to_value();
+    // For editors, which check a file with its anchor keys still in it.
+    schema["patternProperties"] = json!({ "^x-": true });
     for format in FORMATS {
         if let Some(definition) = schema["$defs"].get_mut(format.definition) {
             definition["format"] = json!(format.name);
@@ -70,6 +72,17 @@ impl Structure {
 
     pub fn schema(&self) -> &Value {
         &self.schema
+    }
+
+    /// A file's `x-` keys at the top only hold YAML anchors, unless the schema takes them.
+    pub fn without_anchor_keys(&self, file: &Value) -> Value {
+        let is_closed = self.schema["additionalProperties"] == false;
+        let is_known = |key: &str| !is_closed || self.schema["properties"].get(key).is_some();
+        let mut file = file.clone();
+        if let Some(keys) = file.as_object_mut() {
+            keys.retain(|key, _| !key.starts_with("x-") || is_known(key));
+        }
+        file
     }
 
     /// At most one problem for each place.

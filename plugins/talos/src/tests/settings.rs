@@ -60,3 +60,13 @@ fn a_patch_that_turns_flannel_off_turns_its_firewall_rule_off() {
         json!({ "apiVersion": "v1alpha1", "kind": "KubeFlannelCNIConfig", "$patch": "delete" });
     assert!(!opens_flannel("v1.14.1", json!([deletion])));
 }
+
+#[test]
+fn versions_may_be_written_without_their_v() {
+    let document = |v: &str| {
+        let versions =
+            json!({ "kubernetes": format!("{v}1.34.3"), "defaults-version": format!("{v}1.11") });
+        main_document(&testing::cluster("v1.12.6", versions), &control_plane())
+    };
+    assert_eq!(document(""), document("v"));
+}

@@ -19,7 +19,7 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use poolwright_model::Problem;
-use poolwright_model::cluster::Cluster;
+use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::hardware::Network;
 use serde_json::Value;
 
@@ -66,7 +66,7 @@ pub fn cluster(doc: &Document, context: &Context) -> Validated {
             .help("it needs the keys `name`, `flavour`, `networks` and `pools`");
         return Validated { cluster: None, problems: vec![problem], local: Local::default() };
     }
-    let mut value = doc.value().clone();
+    let mut value = STRUCTURE.without_anchor_keys(doc.value());
     let mut checker = Checker::new(*context, STRUCTURE.prune(&mut value));
     checker.attached = doc.attached().clone();
     let cluster = checker
@@ -78,7 +78,7 @@ pub fn cluster(doc: &Document, context: &Context) -> Validated {
 impl Checker<'_> {
     fn cluster(&mut self, doc: &Document, file: ClusterFile) -> Option<Cluster> {
         self.name("/name", &file.name);
-        let version = file.flavour.version;
+        let mut version = file.flavour.version;
         if !scalars::is_word(&version, ".+-_", 128) {
             self.refuse(
                 "/flavour/version",
@@ -87,6 +87,12 @@ impl Checker<'_> {
         }
         let os = if file.flavour.plugin.source == "talos" { "talos" } else { "debian" };
         let mut flavour = self.plugin("/flavour", file.flavour.plugin);
+        // Another flavour may number its versions in a way of its own.
+        if flavour.as_ref().is_some_and(|it| matches!(it.source, PluginSource::BuiltIn(_)))
+            && version.starts_with(|first: char| first.is_ascii_digit())
+        {
+            version.insert(0, 'v');
+        }
         let spread = || Plugin { source: "spread".to_owned(), ..Plugin::default() };
         let layout = self.plugin("/layout", file.layout.unwrap_or_else(spread));
         let guards = self.each("/guards", file.guards, Self::plugin);

@@ -74,7 +74,7 @@ pub struct ClusterFile {
 pub struct Flavour {
     #[serde(flatten)]
     pub plugin: Plugin,
-    /// An exact version, such as `v1.34.3`. Changing it upgrades the cluster.
+    /// An exact version, such as `v1.34.3` or `1.34.3`. Changing it upgrades the cluster.
     pub version: String,
 }
 

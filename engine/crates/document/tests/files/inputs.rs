@@ -33,6 +33,13 @@ fn set_is_typed_by_the_schema_and_wins_over_files() {
 }
 
 #[test]
+fn a_key_for_anchors_is_an_input_only_if_the_program_takes_it() {
+    let file = [Document::parse("v.yaml", "x-name: &name a\nname: *name\n---\n").unwrap()];
+    assert_eq!(inputs(&schema(), &file, &[]).unwrap(), json!({ "name": "a" }));
+    assert_eq!(inputs("{}", &file, &[]).unwrap(), json!({ "name": "a", "x-name": "a" }));
+}
+
+#[test]
 fn a_bad_input_is_blamed_on_where_it_came_from() {
     let file = Document::parse("v.yaml", "\nha: 1").unwrap();
     let sets = ["pool.size=many", "tgs=[]", "loose"].map(String::from);

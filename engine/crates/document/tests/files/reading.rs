@@ -48,6 +48,9 @@ fn files_as_people_save_them_give_the_same_cluster() {
         FILE.replace('\n', "\r\n"),
         format!("\u{feff}{FILE}"),
         format!("# A comment\n---\n{FILE}...\n"),
+        format!("---\n---\n{FILE}---\n# The end\n"),
+        format!("x-memory: &memory 4GiB\n{}---", FILE.replace("4GiB", "*memory")),
+        FILE.replace("v1.34.1", "1.34.1"),
         FILE.replace("4GiB", "4G"),
         FILE.replace("4GiB", "4 Gi"),
         FILE.replace("size: 5", "size: 5\t# five\n    labels:"),
@@ -86,6 +89,12 @@ fn unquoted_values_keep_their_spelling_or_are_refused_with_the_cure() {
     assert!(tabs.starts_with("cluster.yaml:7:") && tabs.contains("indent with spaces"), "{tabs}");
     let pasted = check(&FILE.replace("  memory: ", "  memory:\u{a0}")).unwrap_err().to_string();
     assert!(pasted.contains("line 7 has a no-break space"), "{pasted}");
+}
+
+#[test]
+fn only_a_built_in_flavours_version_is_given_a_v() {
+    let own = check(&edited("flavour: { use: ./own.wasm, version: 2.1.0 }"));
+    assert_eq!(own.unwrap().version, "2.1.0");
 }
 
 #[test]

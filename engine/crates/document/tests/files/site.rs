@@ -26,6 +26,12 @@ fn provider<T: Clone + 'static>(site: Result<Site, Diagnostics>) -> T {
 }
 
 #[test]
+fn a_site_file_may_have_keys_for_anchors_and_a_trailing_separator() {
+    let text = "x-at: &at https://pve:8006\nproxmox: { endpoint: *at, token-file: token }\n---\n";
+    assert_eq!(proxmox(site(Some(text), &[])).endpoint.as_str(), "https://pve:8006/");
+}
+
+#[test]
 fn a_token_comes_from_a_variable_a_file_or_the_site_itself() {
     let fingerprint = ["AB"; 32].join(":");
     for source in ["token-env: T", "token-file: token", &format!("token: {TOKEN}")] {
