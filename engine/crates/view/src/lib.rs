@@ -2,6 +2,7 @@
 
 pub mod html;
 pub mod intent;
+mod repeats;
 pub mod steps;
 pub mod timeline;
 pub mod words;

@@ -11,10 +11,8 @@ use poolwright_model::wit::steps::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::repeats;
 use crate::words::inline;
-
-/// A shorter step is clearer in full than as a reference.
-const FEWEST_SHARED_LINES: usize = 4;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Outlined {
@@ -67,17 +65,30 @@ pub fn outline(plan: &Plan) -> Vec<Outlined> {
     actions.chain(probes).collect()
 }
 
-/// The same, with each step that an earlier machine has too cut down to the lines that differ.
+/// The same, with all that several machines or steps share shown once.
 pub fn condensed(plan: &Plan) -> Vec<Outlined> {
     let mut actions = outline(plan);
+    refer_to_earlier_machines(&mut actions);
+    let steps = actions.iter_mut().flat_map(|action| &mut action.steps);
+    let shared = repeats::extract(&mut Vec::from_iter(steps.map(|step| &mut step.does)));
+    actions.extend((!shared.is_empty()).then(|| Outlined {
+        subject: plan.summary.cluster.clone(),
+        title: "the lines that several steps share".to_owned(),
+        steps: shared.into_iter().map(|(title, does)| Shown { title, does }).collect(),
+    }));
+    actions
+}
+
+/// Cuts each step that an earlier machine has too down to the lines that differ.
+fn refer_to_earlier_machines(actions: &mut [Outlined]) {
     let mut first = HashMap::new();
-    for Outlined { subject, title, steps } in &mut actions {
+    for Outlined { subject, title, steps } in actions {
         for (position, step) in steps.iter_mut().enumerate() {
             let lines = step.does.lines().count();
             let (earlier, text) = first
                 .entry((title.clone(), position, step.title.clone(), lines))
                 .or_insert_with(|| (subject.clone(), step.does.clone()));
-            if earlier == subject || lines < FEWEST_SHARED_LINES {
+            if earlier == subject || lines < repeats::FEWEST_LINES {
                 continue;
             }
             let other = text.lines().zip(step.does.lines()).filter(|(then, now)| then != now);
@@ -89,7 +100,6 @@ pub fn condensed(plan: &Plan) -> Vec<Outlined> {
             }
         }
     }
-    actions
 }
 
 pub fn render(actions: &[Outlined]) -> String {
