@@ -152,6 +152,10 @@ pub struct Shared {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
+    /// Without a terminal, print each action and step as it starts too
+    #[arg(long, env = "POOLWRIGHT_EVERY_STEP", hide_env_values = true)]
+    #[arg(value_parser = clap::builder::FalseyValueParser::new())]
+    pub every_step: bool,
     /// Make the machines only, and contact none of them
     #[arg(long)]
     pub skip_bootstrap: bool,
@@ -264,7 +268,7 @@ pub struct Plan {
     /// Show every step that would run on the machines
     #[arg(long)]
     pub steps: bool,
-    /// Exit with 2 if there are changes
+    /// Exit with 2 if there are changes; with none, fail if part of the cluster could not be seen
     #[arg(long)]
     pub detailed_exitcode: bool,
     #[command(flatten)]

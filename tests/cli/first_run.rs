@@ -182,6 +182,29 @@ fn users_text_stays_text_in_the_terminal_and_the_report() {
 }
 
 #[test]
+fn steps_show_what_they_share_once() {
+    let steps = Demo::new(&[]).sim("plan --steps").success().stdout;
+    for line in ["      put() {", "      apt_install() {", "  - <shared 1>"] {
+        assert_eq!(steps.lines().filter(|shown| *shown == line).count(), 1, "{line}");
+    }
+    assert!(steps.matches("      <shared 1>\n").count() > 1);
+}
+
+#[test]
+fn a_log_has_one_line_for_each_action() {
+    let every_step = Demo::new(&[]).run("").success().events();
+    let mut expected = Vec::from_iter(every_step.into_iter().filter(|it| it.ends_with(": done")));
+    let mut demo = Demo::new(&[]);
+    demo.0.env("POOLWRIGHT_EVERY_STEP", "0");
+    let ran = demo.run("").success();
+    let mut shown = ran.events();
+    assert_eq!(ran.stderr.lines().filter(|line| line.starts_with('[')).count(), shown.len());
+    shown.sort();
+    expected.sort();
+    assert!(shown.len() > 10 && shown == expected, "{ran}");
+}
+
+#[test]
 fn editors_and_shells_get_their_files() {
     let project = Project::new();
     assert!(project.engine("schema").success().json()["properties"]["pools"].is_object());

@@ -90,8 +90,10 @@ fn a_cluster_that_does_not_answer_is_unknown_and_is_still_planned_for() {
     assert_eq!(states(&demo), ["unknown"; 3]);
     let shown = demo.sim("plan cluster.yaml").success().to_string();
     assert!(!shown.contains("No changes") && shown.contains("cannot be reached"), "{shown}");
+    demo.sim("plan --detailed-exitcode").refused(&["may be changes: the cluster could not be"]);
 
     demo.set("size: 2", "size: 3");
+    assert_eq!(demo.sim("plan --detailed-exitcode").code, Some(2));
     assert_eq!(demo.planned(), ["create demo-workers-3"]);
     assert!(demo.plan()["unreachable"].as_str().unwrap().contains("control plane is down"));
     assert_eq!(demo.plan()["unhealthy"], Value::Null);
@@ -332,6 +334,9 @@ fn a_node_on_an_offline_host_gets_advice_that_works() {
     let shown = demo.sim("plan").success().to_string();
     let advice = format!("--dead-host {host}");
     assert!(shown.contains("demo-workers-2 is not Ready") && shown.contains(&advice), "{shown}");
+    let undecided = demo.sim("plan --detailed-exitcode --json");
+    assert_eq!(undecided.json()["unseen"], serde_json::json!(["demo-workers-2"]));
+    undecided.refused(&["there may be changes: 1 machine could not be seen"]);
     demo.run(&advice).success();
 }
 

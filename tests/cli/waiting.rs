@@ -27,7 +27,8 @@ fn a_closed_port_is_reported_at_intervals_with_its_cause_and_then_by_status() {
     // Bound, so that nothing else can answer there, but not listening.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.88.0.10:0".parse().unwrap()).unwrap();
-    let (project, address) = (Project::new(), socket.local_addr().unwrap());
+    let (mut project, address) = (Project::new(), socket.local_addr().unwrap());
+    project.env("POOLWRIGHT_EVERY_STEP", "0");
     let _site = project.simulated_site(Options::default());
     project.write("cluster.yaml", cluster_file(address.port()).replace("60s", "6s"));
 

@@ -32,7 +32,7 @@ impl Site {
         let work = lab.work();
         // A script, so that a lab that is kept can be driven by hand in the same way.
         let script = format!(
-            "#!/bin/sh\ncd '{}' && verb=$1 && shift\nexport XDG_CONFIG_HOME=$PWD/config XDG_CACHE_HOME=$PWD/cache\nexport POOLWRIGHT_BACKUP_PASSPHRASE=for-the-lab-alone\nexec '{}' \"$verb\" --site site.yaml \"$@\"\n",
+            "#!/bin/sh\ncd '{}' && verb=$1 && shift\nexport XDG_CONFIG_HOME=$PWD/config XDG_CACHE_HOME=$PWD/cache\nexport POOLWRIGHT_BACKUP_PASSPHRASE=for-the-lab-alone POOLWRIGHT_EVERY_STEP=1\nexec '{}' \"$verb\" --site site.yaml \"$@\"\n",
             work.display(),
             env!("CARGO_BIN_EXE_engine"),
         );
@@ -66,6 +66,7 @@ impl Site {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.lab.work()).env("XDG_CONFIG_HOME", self.path("config"));
+        command.env("POOLWRIGHT_EVERY_STEP", "1");
         command
     }
 

@@ -85,7 +85,8 @@ impl Operator for Terminal<'_> {
     }
 
     fn begin(&mut self, Planned { plan, .. }: &Planned) -> Result<&dyn Watcher> {
-        let progress = Progress::new(plan.shown_actions(), self.report.is_some());
+        let progress =
+            Progress::new(plan.shown_actions(), self.report.is_some(), self.shared.every_step);
         let applying = Applying { plan: plan.clone(), progress, began: Instant::now() };
         Ok(&self.applying.insert(applying).progress)
     }

@@ -173,7 +173,7 @@ impl Operator for Unattended {
 
     fn begin(&mut self, planned: &Planned) -> Result<&dyn Watcher> {
         self.progress =
-            self.shows_progress.then(|| Progress::new(planned.plan.shown_actions(), false));
+            self.shows_progress.then(|| Progress::new(planned.plan.shown_actions(), false, false));
         Ok(self)
     }
 }

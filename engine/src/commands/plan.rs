@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use poolwright_model::failure::Doing;
 use poolwright_model::intent::{Goal, Intent, Options};
+use poolwright_model::plan::Summary;
 use poolwright_model::text::count;
 use poolwright_model::{Failure, Result};
 use poolwright_runner::{Order, SavedPlan, check_name};
@@ -17,7 +18,7 @@ use crate::environment::{self, Access, Environment};
 use crate::source::{self, Read};
 use crate::ui;
 
-pub const CHANGES: u8 = 2;
+const CHANGES: u8 = 2;
 
 /// What `plan` and `run` are asked for.
 pub async fn ordered(
@@ -110,8 +111,24 @@ pub async fn plan(args: Plan) -> Result<ExitCode> {
             .doing(format!("writing {}", path.display()))?;
         ui::note(&format!("Saved. Apply it with: engine run {}{}", path.display(), shared.flags()));
     }
-    let changes = args.detailed_exitcode && !summary.changes.is_empty();
-    Ok(if changes { ExitCode::from(CHANGES) } else { ExitCode::SUCCESS })
+    exit_code(&args, summary)
+}
+
+/// A detailed 0 says that the cluster is as it should be, so all of it must have been seen.
+pub fn exit_code(args: &Plan, summary: &Summary) -> Result<ExitCode> {
+    if !args.detailed_exitcode {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !summary.changes.is_empty() {
+        return Ok(ExitCode::from(CHANGES));
+    }
+    let unknown = match (summary.unseen.len(), &summary.unreachable) {
+        (0, None) => return Ok(ExitCode::SUCCESS),
+        (0, Some(_)) => "the cluster could not be reached".to_owned(),
+        (unseen, _) => format!("{} could not be seen", count(unseen, "machine")),
+    };
+    Err(Failure::unreachable(format!("there may be changes: {unknown}"))
+        .help("the plan's warnings give the cause, and `engine doctor` looks into it"))
 }
 
 pub async fn validate(args: WithSource) -> Result<()> {

@@ -69,6 +69,9 @@ pub struct Summary {
     /// Why the live cluster could not be read. The plan then goes by the state alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<String>,
+    /// Machines that the site could not show, and that the plan leaves alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unseen: Vec<String>,
     /// Machines that should be in service and are not, and that this run does not mend.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unhealthy: Vec<String>,
@@ -96,6 +99,7 @@ impl Summary {
             hosts: Vec::new(),
             warnings,
             unreachable: None,
+            unseen: Vec::new(),
             unhealthy: Vec::new(),
             findings: Vec::new(),
             mass_removal: None,

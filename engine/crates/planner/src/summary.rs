@@ -65,6 +65,7 @@ pub fn summarise(
         hosts: host_loads(request, draft),
         warnings: warnings(request, draft),
         unreachable: None,
+        unseen: unseen(draft).map(|case| case.name().to_owned()).collect(),
         unhealthy: Vec::new(),
         findings: Vec::new(),
         mass_removal: mass_removal(request, draft),
@@ -223,9 +224,13 @@ pub fn final_host<'a>(case: &'a Case<'_>) -> &'a str {
     }
 }
 
+fn unseen<'a>(draft: &'a Draft<'_>) -> impl Iterator<Item = &'a Case<'a>> {
+    draft.cases.iter().filter(|case| case.fate == Fate::Unseen)
+}
+
 fn warnings(request: &Request<'_>, draft: &Draft<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
-    for case in draft.cases.iter().filter(|case| case.fate == Fate::Unseen) {
+    for case in unseen(draft) {
         warnings.push(format!("{} is unknown, and is left alone: {}", case.name(), case.reason));
     }
 

@@ -17,7 +17,7 @@ use super::Served;
 use crate::cli::{self, Force, Shared};
 use crate::commands::apply::{DESTROYED, conclude, confirm, stop_on_signal};
 use crate::commands::destination;
-use crate::commands::plan::CHANGES;
+use crate::commands::plan::exit_code;
 use crate::environment;
 use crate::ui::{self, Stream, progress::Progress};
 
@@ -54,9 +54,9 @@ impl Served {
         if let Some(path) = &args.run.report {
             ui::report::write(path, &plan.summary, None, false)?;
         }
-        let changes = !self.approvable(&run)?.summary.changes.is_empty();
+        let summary = &self.approvable(&run)?.summary;
         ui::note(&format!("The server keeps this plan. Apply it with: engine run run:{}", run.id));
-        Ok(if changes && args.detailed_exitcode { CHANGES.into() } else { ExitCode::SUCCESS })
+        exit_code(args, summary)
     }
 
     /// A run that is approved already is only followed.
@@ -121,8 +121,10 @@ impl Served {
     async fn follow_to_end(&self, run: &Run, plan: &Review, report: Option<&Path>) -> Result<()> {
         let cancel = CancellationToken::new();
         let stop = stop_on_signal(cancel.clone())?;
-        let (progress, began) =
-            (Progress::new(plan.actions.clone(), report.is_some()), Instant::now());
+        let (progress, began) = (
+            Progress::new(plan.actions.clone(), report.is_some(), self.shared.every_step),
+            Instant::now(),
+        );
         let ended = self.follow(&run.id, Some(&progress), &cancel).await;
         stop.abort();
         let events = progress.finish();

@@ -1,29 +1,18 @@
-//! A run as it happens: a live line per machine on a terminal, plain lines elsewhere.
+//! A run on a terminal: a live line for each machine at work, and a lasting one for each that ends.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use poolwright_model::event::{Event, EventKind, Wait, Watcher};
-
-use super::inline;
+use poolwright_model::event::{Event, EventKind, Wait};
 
 /// More live lines than this would not fit on a screen.
 const MOST_LINES: usize = 20;
 /// Until then, an ordinary boot looks just like one that will never end.
 const LONG_WAIT_SECONDS: u64 = 30;
 
-pub struct Progress {
-    /// The width of the longest subject.
-    width: usize,
-    live: Option<Live>,
-    /// Kept for a report.
-    events: Option<Mutex<Vec<Event>>>,
-}
-
-struct Live {
+pub struct Live {
     screen: MultiProgress,
     total: ProgressBar,
     /// By subject: its line, once it has one, and how many of its actions are left.
@@ -32,57 +21,21 @@ struct Live {
     explained: Mutex<HashSet<(String, String)>>,
 }
 
-impl Progress {
-    /// `actions` is how many will report, by subject.
-    pub fn new(actions: BTreeMap<String, usize>, keep_events: bool) -> Self {
-        let lines = HashMap::<_, _>::from_iter(
-            actions.into_iter().map(|(subject, n)| (subject, (None, n))),
-        );
-        let width = lines.keys().map(String::len).max().unwrap_or_default();
-        let live = (std::io::stderr().is_terminal() && !lines.is_empty()).then(|| {
-            let (screen, actions) =
-                (MultiProgress::new(), lines.values().map(|line| line.1 as u64).sum());
-            let total =
-                screen.add(styled(ProgressBar::new(actions), "{wide_bar} {pos}/{len} {elapsed}"));
-            Live { screen, total, lines: lines.into(), explained: Mutex::default() }
-        });
-        Self { width, live, events: keep_events.then(Mutex::default) }
-    }
-
-    /// Clears the live lines, and returns the events if they were kept.
-    pub fn finish(self) -> Vec<Event> {
-        if let Some(live) = self.live {
-            let lines = live.lines.into_inner().unwrap_or_else(PoisonError::into_inner);
-            lines.into_values().filter_map(|line| line.0).for_each(|line| line.finish_and_clear());
-            live.total.finish_and_clear();
-        }
-        self.events.and_then(|events| events.into_inner().ok()).unwrap_or_default()
-    }
-}
-
-impl Watcher for Progress {
-    fn event(&self, event: Event) {
-        let Event { title, subject, kind, at_ms, .. } = &event;
-        let message = inline(&match kind {
-            EventKind::Started => title.clone(),
-            EventKind::Progress { message, .. } => format!("{title}: {message}"),
-            EventKind::Warning { message } => format!("warning: {message}"),
-            EventKind::Finished => format!("{title}: done"),
-            EventKind::Failed { .. } => format!("{title}: failed"),
-        });
-        let subject = format!("{:width$}", inline(subject), width = self.width);
-        match &self.live {
-            Some(live) => live.show(&event, subject, message),
-            None => super::err(format!("[{:6.1}s] {subject}  {message}\n", *at_ms as f64 / 1000.0)),
-        }
-        if let Some(events) = &self.events {
-            events.lock().unwrap_or_else(PoisonError::into_inner).push(event);
-        }
-    }
-}
-
 impl Live {
-    fn show(&self, event: &Event, subject: String, message: String) {
+    pub fn new(actions: BTreeMap<String, usize>) -> Self {
+        let (screen, total) = (MultiProgress::new(), actions.values().map(|n| *n as u64).sum());
+        let total = screen.add(styled(ProgressBar::new(total), "{wide_bar} {pos}/{len} {elapsed}"));
+        let lines = actions.into_iter().map(|(subject, n)| (subject, (None, n))).collect();
+        Self { screen, total, lines: Mutex::new(lines), explained: Mutex::default() }
+    }
+
+    pub fn finish(self) {
+        let lines = self.lines.into_inner().unwrap_or_else(PoisonError::into_inner);
+        lines.into_values().filter_map(|line| line.0).for_each(|line| line.finish_and_clear());
+        self.total.finish_and_clear();
+    }
+
+    pub fn show(&self, event: &Event, subject: String, message: String) {
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
         let room = event.kind == EventKind::Started
             && lines.values().filter(|line| line.0.is_some()).count() < MOST_LINES;
