@@ -1,24 +1,10 @@
 //! The README, the manual and the examples say what the product does.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use crate::demo::{Demo, FILE};
-use crate::support::{Project, repository};
-
-fn files_in(folder: &str) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
-    entries
-        .flat_map(|path| if path.is_dir() { files_in(path.to_str().unwrap()) } else { vec![path] })
-        .collect()
-}
-
-fn pages() -> Vec<(PathBuf, String)> {
-    let paths = files_in("docs").into_iter().chain([repository("README.md")]);
-    let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
-}
+use crate::support::transcript::{Transcript, pages};
+use crate::support::{Project, files_in, repository};
 
 fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
     let start = format!("{language}\n");
@@ -56,7 +42,10 @@ fn the_command_reference_is_the_binarys_own_help() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, &page).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == page, "docs/reference/commands.md is out of date");
+    assert!(
+        std::fs::read_to_string(path).unwrap() == page,
+        "docs/reference/commands.md is out of date"
+    );
 }
 
 #[test]
@@ -83,22 +72,25 @@ fn every_command_that_a_page_shows_takes_the_flags_that_it_is_shown_with() {
 }
 
 #[test]
-fn the_commands_that_need_only_a_cluster_work_as_they_are_shown() {
-    let mut demo = Demo::built(&[]);
+fn transcripts_show_what_the_commands_print() {
+    let all = Transcript::all();
+    let plain = all.iter().filter(|transcript| !transcript.builds_a_plugin());
+    let mistakes = Vec::from_iter(plain.flat_map(Transcript::mistakes));
+    assert!(!all.is_empty() && mistakes.is_empty(), "{}", mistakes.join("\n"));
+}
+
+#[test]
+fn the_readmes_commands_for_a_site_work_in_a_simulation() {
+    let mut demo = Demo::new(&[]);
     demo.0.env("POOLWRIGHT_BACKUP_PASSPHRASE", "a passphrase for this test");
-    for name in ["docs/guides/change.md", "docs/guides/adopt.md", "README.md"] {
-        let page = std::fs::read_to_string(repository(name)).unwrap();
-        let lines = blocks(&page, "sh").flat_map(str::lines);
-        let lines = lines.filter_map(|line| line.split('#').next()?.strip_prefix("engine "));
-        let needs_more = |line: &&str| {
-            ["init", "import", "adopt", "release"].iter().any(|it| line.starts_with(it))
-        };
-        for line in lines.filter(|line| !needs_more(line)) {
-            let (line, file) = line.split_once(" > ").unwrap_or((line, "output"));
-            let ran = demo.sim(&format!("{} --yes", line.replace(" --simulate", ""))).success();
-            demo.write(file.trim(), ran.stdout);
-        }
+    let page = std::fs::read_to_string(repository("README.md")).unwrap();
+    let lines = blocks(&page, "sh").flat_map(str::lines);
+    let lines = lines.filter_map(|line| line.split('#').next()?.strip_prefix("engine "));
+    for line in lines.filter(|line| !line.starts_with("init")) {
+        let line = line.split(" > ").next().unwrap().replace(" --simulate", "");
+        demo.sim(&format!("{line} --yes")).success();
     }
+    assert!(demo.path("demo.backup").exists());
     assert_eq!(demo.vm_names().len(), 0, "the README ends with `destroy`");
 }
 
@@ -160,13 +152,41 @@ fn every_cluster_file_that_a_page_shows_is_valid() {
     assert!(checked > 15);
 }
 
+/// As GitHub makes them.
+fn anchors(page: &str) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let heading = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        heading.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    page.lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[test]
 fn every_link_between_pages_leads_somewhere() {
+    let mut broken = Vec::new();
     for (path, page) in pages() {
-        let links = page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for link in links.filter(|link| !link.contains("://") && !link.is_empty()) {
-            assert!(path.parent().unwrap().join(link).exists(), "{}: {link}", path.display());
+        let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_anchor = |text: String| anchors(&text).contains(&anchor.to_owned());
+            let exists = match anchor {
+                "" => target.exists(),
+                _ => std::fs::read_to_string(target).is_ok_and(has_anchor),
+            };
+            broken.extend((!exists).then(|| format!("{}: {link}", path.display())));
         }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_index_lists_every_page() {
+    let (docs, index) = (repository("docs"), repository("docs/README.md"));
+    let listed = std::fs::read_to_string(&index).unwrap();
+    for (path, _) in pages().into_iter().filter(|(path, _)| *path != index) {
+        let Ok(name) = path.strip_prefix(&docs) else { continue };
+        assert!(listed.contains(&format!("]({})", name.display())), "{}", name.display());
     }
 }
 
@@ -218,7 +238,8 @@ fn the_planner_and_the_executor_name_no_flavour_and_no_provider() {
 
 #[test]
 fn the_flavour_in_the_manual_is_the_example() {
-    let [page, source] = ["docs/guides/write-a-flavour.md", "examples/plugins/small-flavour/src/lib.rs"]
-        .map(|path| std::fs::read_to_string(repository(path)).unwrap());
+    let [page, source] =
+        ["docs/guides/write-a-flavour.md", "examples/plugins/small-flavour/src/lib.rs"]
+            .map(|path| std::fs::read_to_string(repository(path)).unwrap());
     assert_eq!(blocks(&page, "rust").next(), Some(&*source));
 }

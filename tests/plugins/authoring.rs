@@ -4,7 +4,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{ENGINE, Project, repository};
+use crate::support::transcript::Transcript;
+use crate::support::{Project, repository};
 
 /// Runs the shell block under a heading of the guide, in an empty folder.
 fn follow_guide(heading: &str) -> Project {
@@ -13,21 +14,7 @@ fn follow_guide(heading: &str) -> Project {
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
 
     let project = Project::new();
-    let inherited = std::env::var_os("PATH").unwrap();
-    let folders = Path::new(ENGINE).parent().map(Path::to_owned).into_iter();
-    let mut shell = Command::new("sh");
-    shell.args(["-euxc", script]).current_dir(project.path(""));
-    shell.env(
-        "PATH",
-        std::env::join_paths(folders.chain(std::env::split_paths(&inherited))).unwrap(),
-    );
-    for (name, value) in project.command(&[]).get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    assert!(shell.status().unwrap().success());
+    assert!(project.shell().args(["-euxc", script]).status().unwrap().success());
     project
 }
 
@@ -109,6 +96,15 @@ fn the_guide_works_in_rust() {
     let project = follow_guide("Rust");
     assert_eq!(machines(&project, "my-layout"), 3);
     check_example(&project, "my-layout", "src/lib.rs", "racks");
+}
+
+#[test]
+#[ignore = "needs Rust's wasm32-unknown-unknown target"]
+fn transcripts_that_build_a_plugin_are_true() {
+    let building =
+        Vec::from_iter(Transcript::all().into_iter().filter(Transcript::builds_a_plugin));
+    let mistakes = Vec::from_iter(building.iter().flat_map(Transcript::mistakes));
+    assert!(!building.is_empty() && mistakes.is_empty(), "{}", mistakes.join("\n"));
 }
 
 #[test]

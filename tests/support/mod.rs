@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod transcript;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -18,6 +20,14 @@ pub const ENGINE: &str = env!("CARGO_BIN_EXE_engine");
 /// A path in the checkout.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// All files below a folder of the checkout.
+pub fn files_in(folder: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+    entries
+        .flat_map(|path| if path.is_dir() { files_in(path.to_str().unwrap()) } else { vec![path] })
+        .collect()
 }
 
 /// A working folder, with a key file of its own. The state is in `.poolwright` there.
@@ -60,8 +70,22 @@ impl Project {
 
     /// `engine` with these arguments, untouched by the caller's own sites and clouds.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(ENGINE);
-        command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null());
+        let mut command = self.program(ENGINE);
+        command.args(arguments);
+        command
+    }
+
+    /// `sh`, where `engine` is the same as [`Self::command`].
+    pub fn shell(&self) -> Command {
+        let (folder, inherited) = (Path::new(ENGINE).parent().unwrap(), std::env::var("PATH"));
+        let mut shell = self.program("sh");
+        shell.env("PATH", format!("{}:{}", folder.display(), inherited.unwrap()));
+        shell
+    }
+
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
         let prefixes = ["PROXMOX_VE_", "OS_", "POOLWRIGHT_S", "POOLWRIGHT_PASS", "POOLWRIGHT_KEY_"];
         for (name, _) in std::env::vars_os() {
             if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -71,6 +95,8 @@ impl Project {
         command.env("XDG_CONFIG_HOME", self.path("config")).env("NO_COLOR", "1");
         // Shared, so that each plugin is compiled once for all tests.
         command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+        // Tests follow a run by its steps.
+        command.env("POOLWRIGHT_EVERY_STEP", "1");
         command.envs(self.variables.iter().cloned());
         command
     }
