@@ -241,3 +241,22 @@ fn a_machine_of_another_architecture_than_its_image_declares_gets_no_step() {
     demo.run("").refused(&["not `debian` on `arm64`"]);
     assert!(demo.site().steps().iter().all(|step| step.action != "run"));
 }
+
+#[test]
+fn a_plan_compiles_only_the_plugins_that_it_uses() {
+    let mut demo = Demo::new(&[]);
+    let cache = demo.path("cache");
+    demo.0.env("XDG_CACHE_HOME", cache.to_str().unwrap());
+    demo.plan();
+
+    let entries = std::fs::read_dir(cache.join("poolwright/compiled")).unwrap();
+    let mut compiled: Vec<_> =
+        entries.map(|it| it.unwrap().file_name().to_str().unwrap()[..64].to_owned()).collect();
+    let mut used = ["kubeadm", "spread"].map(|name| {
+        let file = repository(&format!("engine/plugins/{name}.wasm"));
+        poolwright_model::text::sha256(std::fs::read(file).unwrap())
+    });
+    compiled.sort();
+    used.sort();
+    assert_eq!(compiled, used);
+}

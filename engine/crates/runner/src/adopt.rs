@@ -11,7 +11,10 @@ use poolwright_model::state::{Handover, State};
 use poolwright_model::{Failure, Result};
 use poolwright_planner as planner;
 
-use crate::{Inputs, Loaded, Order, Planned, Runner, SavedPlan, Source, Surveying, supplied};
+use crate::ending::refuse_if_ending;
+use crate::inputs::Inputs;
+use crate::survey::Surveying;
+use crate::{Loaded, Order, Planned, Runner, SavedPlan, Source, supplied};
 
 /// Whether a run of this source has to wait for `engine adopt`.
 pub(crate) fn is_awaited(loaded: &Loaded, state: Option<&State>, options: &Options) -> bool {
@@ -48,7 +51,7 @@ impl Runner {
         let name = &loaded.cluster.name;
         let stored = self.store.load(&self.tenant, name).await?;
         saved.iter().try_for_each(|saved| saved.matches_state(stored.as_ref()))?;
-        stored.iter().try_for_each(crate::refuse_if_ending)?;
+        stored.iter().try_for_each(refuse_if_ending)?;
         let mut loaded = loaded.for_state(stored.as_ref());
         Box::pin(self.read_checksums(&mut loaded, stored.as_ref(), &Goal::Adopt)).await?;
         let (mut secrets, revisions) = supplied::changed(self, &loaded, stored.as_ref()).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use poolwright_model::cluster::{PluginRef, PluginSource};
 use poolwright_model::failure::Doing;
@@ -37,8 +37,8 @@ pub struct Library {
     built_ins: BuiltIns,
     uploads: Option<Uploads>,
     registries: PluginRegistries,
-    /// By digest, so that a plan program that is its own layout is compiled once.
-    loaded: Mutex<BTreeMap<String, Component>>,
+    /// By digest, each with its own lock, so that a component is compiled once whoever asks.
+    loaded: Mutex<BTreeMap<String, Arc<Mutex<Option<Component>>>>>,
 }
 
 impl Library {
@@ -65,16 +65,16 @@ impl Library {
             ))
             .help("if the change is meant, update `sha256`"));
         }
-        let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(component) = loaded().get(&digest) {
+        let slot = lock(&self.loaded).entry(digest).or_default().clone();
+        let mut slot = lock(&slot);
+        if let Some(component) = &*slot {
             return Ok(component.clone());
         }
         let component = match plugin.source {
             PluginSource::BuiltIn(_) => self.sandbox.load_trusted(&label, &bytes)?,
             _ => self.sandbox.load(&label, &bytes, None)?,
         };
-        loaded().insert(digest, component.clone());
-        Ok(component)
+        Ok(slot.insert(component).clone())
     }
 
     fn read(&self, source: &PluginSource) -> Result<(String, Vec<u8>)> {
@@ -136,6 +136,10 @@ impl Loader for Library {
     fn resolve(&self, reference: &Reference) -> Result<String> {
         wait_for(self.registries.resolve(reference))
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn wait_for<T>(work: impl Future<Output = T>) -> T {

@@ -255,8 +255,8 @@ pub fn refuse_denied(summary: &Summary) -> Result<()> {
         Some(finding) => Err(Failure::denied("a guard denies this plan; nothing was changed")
             .detail(finding.to_string())
             .help(
-                "change the plan, or the guard's settings in the site file or the cluster's \
-                 source; `destroy` reads the source only with --source",
+                "change the plan, or the guard's settings in the site file or the cluster file \
+                 (`destroy` keeps to the last run's, unless --source names the file)",
             )),
     }
 }

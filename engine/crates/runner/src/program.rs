@@ -8,14 +8,14 @@ use poolwright_model::plan::PluginStamp;
 use poolwright_model::plugin::{PlanProgram, World};
 use poolwright_model::provider::{Dimensions, Sighting};
 use poolwright_model::site::Policy;
-use poolwright_model::wit::common::Inventory;
+use poolwright_model::wit::common::{Host, Inventory};
 use poolwright_model::wit::facts::{self, ExistingCluster, ExistingMachine, PlanFacts, Previous};
 use poolwright_model::{Labels, Result};
 use poolwright_planner::{Refusal, visible_inventory};
 use serde_json::json;
 
 use crate::library::Loader;
-use crate::source::explain;
+use crate::refusal::explain;
 use crate::{Runner, off_thread, site_rules};
 
 /// A plan program, with `--values` files and `--set` arguments.
@@ -125,30 +125,20 @@ impl Runner {
             {
                 at = host;
                 let pool = record.spec.pools.get(&machine.pool);
-                let disks =
-                    pool.and_then(|pool| survey.candidate(pool, &at).ok()).map(|it| it.disks);
-                for host in &mut site.hosts {
-                    let is_here = host.name == at;
-                    for storage in host.storages.iter_mut().filter(|it| is_here || it.shared) {
-                        let own =
-                            disks.iter().flatten().filter(|disk| disk.storage == storage.name);
-                        let free =
-                            own.fold(storage.free, |free, disk| free.saturating_add(disk.size));
-                        storage.free = free.min(storage.total);
+                let disks = pool.and_then(|pool| survey.candidate(pool, &at).ok());
+                for disk in disks.iter().flat_map(|candidate| &candidate.disks) {
+                    free_storage(&mut site.hosts, &at, &disk.storage, disk.size);
+                }
+                if let Some(host) = site.hosts.iter_mut().find(|host| host.name == at) {
+                    host.used_cores = host.used_cores.saturating_sub(cores);
+                    host.used_memory = host.used_memory.saturating_sub(memory);
+                    let mut devices = host.devices();
+                    for (kind, taken) in pool.iter().flat_map(|pool| survey.devices(pool, &at)) {
+                        devices
+                            .entry(kind)
+                            .and_modify(|it| it.used = it.used.saturating_sub(taken));
                     }
-                    if is_here {
-                        host.used_cores = host.used_cores.saturating_sub(cores);
-                        host.used_memory = host.used_memory.saturating_sub(memory);
-                        let mut devices = host.devices();
-                        for (kind, taken) in
-                            pool.map(|pool| survey.devices(pool, &at)).unwrap_or_default()
-                        {
-                            devices
-                                .entry(kind)
-                                .and_modify(|it| it.used = it.used.saturating_sub(taken));
-                        }
-                        host.set_devices(&devices);
-                    }
+                    host.set_devices(&devices);
                 }
             }
             if !machine.surge {
@@ -171,5 +161,17 @@ impl Runner {
         let quota_left = left.get(&name).or(left.get(&None)).copied().unwrap_or_default();
         let grants = json!(self.site.policy.grants);
         facts::set(&mut inventory.extra, json!(PlanFacts { grants, quota_left, cluster }));
+    }
+}
+
+/// Every host that shares the storage sees it freed.
+fn free_storage(hosts: &mut [Host], at: &str, name: &str, size: u64) {
+    for host in hosts {
+        let is_here = host.name == at;
+        for storage in
+            host.storages.iter_mut().filter(|it| it.name == name && (is_here || it.shared))
+        {
+            storage.free = storage.free.saturating_add(size).min(storage.total);
+        }
     }
 }

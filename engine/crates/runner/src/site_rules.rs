@@ -9,7 +9,7 @@ use poolwright_planner::Refusal;
 use serde_json::json;
 
 use crate::library::Loader;
-use crate::source::explain;
+use crate::refusal::explain;
 
 /// A key that the site gives any host is the site's on every host, or a document could put a host
 /// into a rack or a class that the operator kept it out of. Returns warnings.

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use poolwright_document::{self as document, Context, Document, USUAL_POD_RANGE};
 use poolwright_model::attached::Attached;
-use poolwright_model::cluster::{Cluster, PluginRef, PluginSource};
+use poolwright_model::cluster::{Cluster, PluginSource};
 use poolwright_model::grants::Grants;
 use poolwright_model::intent::SourceName;
 use poolwright_model::plan::PluginStamp;
-use poolwright_model::plugin::Plugin;
 use poolwright_model::site::Policy;
 use poolwright_model::state::{ClusterRecord, Founding, State};
-use poolwright_model::text::count;
 use poolwright_model::wit::common::Inventory;
-use poolwright_model::{Failure, FailureKind, Labels, Problem, Result};
-use poolwright_planner::{Chain, Guards, Plugins, Refusal};
+use poolwright_model::{Failure, Labels, Problem, Result};
+use poolwright_planner::{Plugins, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::library::Loader;
+use crate::plugins::plugins;
 use crate::program::Call;
+use crate::refusal::explain;
 use crate::site_rules;
 
 pub enum Source {
@@ -181,139 +181,4 @@ pub fn problems_of(document: &Document, loader: &dyn Loader) -> Result<Vec<Probl
         plugins(&cluster, loader, &policy, &mut problems)?;
     }
     Ok(problems)
-}
-
-/// The plugins, unless one of them cannot be used. An `Err` is a plugin that broke down.
-fn plugins(
-    cluster: &Cluster,
-    loader: &dyn Loader,
-    policy: &Policy,
-    problems: &mut Vec<Problem>,
-) -> Result<Option<Plugins>> {
-    let sound = problems.is_empty();
-    let mut guards = site_guards(loader, policy)?;
-    guards.extend(each("/guards", &cluster.guards, |it| loader.guard(it), problems));
-    let layout =
-        match of_site("the layout", policy.layout.as_slice(), |it| loader.layout(it))?.pop() {
-            Some(sites) => Some(sites),
-            None => checked(loader.layout(&cluster.layout), &cluster.layout, "/layout", problems)
-                .map(|layout| (layout, cluster.layout.settings.clone())),
-        };
-    let flavour = checked(loader.flavour(&cluster.flavour), &cluster.flavour, "/flavour", problems);
-    let mut extensions =
-        each("/extensions", &cluster.extensions, |it| loader.extension(it), problems);
-    let sound = sound && extensions.len() == cluster.extensions.len();
-    extensions.extend(of_site("an extension", &policy.extensions, |it| loader.extension(it))?);
-    let chain = flavour.map(|flavour| Chain { flavour, extensions });
-
-    match chain.as_ref().map(|chain| poolwright_planner::validate(cluster, chain, &policy.grants)) {
-        // Of a document that is only partly understood, the flavour can judge only its own part.
-        Some(Err(Refusal::Problems(more))) => {
-            problems.extend(more.into_iter().filter(|p| sound || p.path.starts_with("/flavour/")));
-        }
-        Some(Err(Refusal::Plugin(failure))) if sound => return Err(failure),
-        _ => {}
-    }
-    Ok(layout.zip(chain).map(|(layout, chain)| Plugins { layout, chain, guards }))
-}
-
-/// Those of the list at `path` that can be used, each with its settings.
-fn each<P: Plugin + ?Sized>(
-    path: &str,
-    list: &[PluginRef],
-    load: impl Fn(&PluginRef) -> Result<Arc<P>>,
-    problems: &mut Vec<Problem>,
-) -> Vec<(Arc<P>, Value)> {
-    let usable = list.iter().enumerate().filter_map(|(index, plugin)| {
-        let loaded = checked(load(plugin), plugin, &format!("{path}/{index}"), problems)?;
-        Some((loaded, plugin.settings.clone()))
-    });
-    usable.collect()
-}
-
-/// The same for the site's, whose faults have no place in the document.
-fn of_site<P: Plugin + ?Sized>(
-    what: &str,
-    list: &[PluginRef],
-    load: impl Fn(&PluginRef) -> Result<Arc<P>>,
-) -> Result<Vec<(Arc<P>, Value)>> {
-    let mut faults = Vec::new();
-    let loaded = each("", list, load, &mut faults);
-    match faults.is_empty() {
-        true => Ok(loaded),
-        false => {
-            Err(explain(None, Refusal::Problems(faults)).during(format!("{what} of the site's")))
-        }
-    }
-}
-
-fn site_guards(loader: &dyn Loader, policy: &Policy) -> Result<Guards> {
-    of_site("a guard", &policy.guards, |guard| loader.guard(guard))
-}
-
-/// The site's guards and those of the cluster's last run. A cluster can be destroyed without its
-/// own files, so one of the latter that no longer loads gets only a warning.
-pub fn last_guards(
-    record: &ClusterRecord,
-    loader: &dyn Loader,
-    policy: &Policy,
-    warnings: &mut Vec<String>,
-) -> Result<Guards> {
-    let mut guards = site_guards(loader, policy)?;
-    // A `destroy` that has begun was let through, and no run can change the record any more.
-    for guard in record.spec.guards.iter().filter(|_| !record.destroying) {
-        match site_rules::check(&guard.source, policy).and_then(|()| loader.guard(guard)) {
-            Ok(loaded) => guards.push((loaded, guard.settings.clone())),
-            Err(failure) => {
-                warnings.push(format!("a guard of the last run's is not asked: {failure}"))
-            }
-        }
-    }
-    Ok(guards)
-}
-
-/// The plugin, if it loaded and accepts the settings that it is given at `path`.
-fn checked<P: Plugin + ?Sized>(
-    loaded: Result<Arc<P>>,
-    plugin: &PluginRef,
-    path: &str,
-    problems: &mut Vec<Problem>,
-) -> Option<Arc<P>> {
-    let before = problems.len();
-    match &loaded {
-        Ok(loaded) => {
-            let (schema, path) = (&loaded.description().schema, format!("{path}/settings"));
-            problems.extend(document::check_settings(schema, &plugin.settings, &path));
-        }
-        Err(Failure { message, detail, help, .. }) => {
-            let message = [Some(message), detail.as_ref()].into_iter().flatten().cloned();
-            let message = Vec::from_iter(message).join("\n");
-            problems.push(Problem { path: format!("{path}/use"), message, help: help.clone() });
-        }
-    }
-    loaded.ok().filter(|_| problems.len() == before)
-}
-
-pub fn explain(document: Option<&Document>, refusal: Refusal) -> Failure {
-    let of_kind = |kind, problems| explain(document, Refusal::Problems(problems)).kind(kind);
-    let problems = match refusal {
-        Refusal::Plugin(failure) => return failure,
-        Refusal::Unsafe(problems) => return of_kind(FailureKind::Refused, problems),
-        Refusal::Locked(problems) => return of_kind(FailureKind::Locked, problems),
-        Refusal::NoSuchMachine(problems) => return of_kind(FailureKind::NotFound, problems),
-        Refusal::Problems(problems) => problems,
-    };
-    let placed = problems.iter().any(|problem| !problem.path.is_empty());
-    match (document.filter(|_| placed), &problems[..]) {
-        (Some(document), _) => document.explain(problems).into(),
-        (None, [only]) => Failure { help: only.help.clone(), ..Failure::invalid(&only.message) },
-        (None, _) => {
-            let line = |problem: &Problem| match &problem.help {
-                Some(help) => format!("{}; {help}", problem.message),
-                None => problem.message.clone(),
-            };
-            let lines: Vec<_> = problems.iter().map(line).collect();
-            Failure::invalid(count(problems.len(), "problem")).detail(lines.join("\n"))
-        }
-    }
 }

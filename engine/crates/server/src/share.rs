@@ -156,7 +156,8 @@ struct Plugins {
     operators: Mutex<Vec<Reference>>,
     policy: Policy,
     runtime: Handle,
-    own: OnceLock<Result<Library>>,
+    /// Locked, so that a run never takes `compile-memory` more than once at a time.
+    own: OnceLock<Result<Mutex<Library>>>,
     log: Log,
 }
 
@@ -165,16 +166,17 @@ impl Plugins {
         self.operators.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn library(&self, source: &PluginSource) -> Result<&Library> {
+    fn ask<T>(&self, source: &PluginSource, ask: impl Fn(&Library) -> Result<T>) -> Result<T> {
         let is_own = match source {
             PluginSource::Uploaded(_) => true,
             PluginSource::Registry(wanted) => !self.operators().contains(wanted),
             _ => false,
         };
-        match is_own {
-            true => self.own.get_or_init(|| self.open_own()).as_ref().map_err(Clone::clone),
-            false => Ok(&self.server.config.library),
+        if !is_own {
+            return ask(&self.server.config.library);
         }
+        let own = self.own.get_or_init(|| self.open_own().map(Mutex::new));
+        ask(&own.as_ref().map_err(Clone::clone)?.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn open_own(&self) -> Result<Library> {
@@ -194,28 +196,28 @@ impl Plugins {
 
 impl Loader for Plugins {
     fn program(&self, plugin: &PluginRef) -> Result<Arc<dyn PlanProgram>> {
-        self.library(&plugin.source)?.program(plugin)
+        self.ask(&plugin.source, |library| library.program(plugin))
     }
 
     fn layout(&self, plugin: &PluginRef) -> Result<Arc<dyn Layout>> {
-        self.library(&plugin.source)?.layout(plugin)
+        self.ask(&plugin.source, |library| library.layout(plugin))
     }
 
     fn guard(&self, plugin: &PluginRef) -> Result<Arc<dyn Guard>> {
-        self.library(&plugin.source)?.guard(plugin)
+        self.ask(&plugin.source, |library| library.guard(plugin))
     }
 
     fn flavour(&self, plugin: &PluginRef) -> Result<Arc<dyn Flavour>> {
-        self.library(&plugin.source)?.flavour(plugin)
+        self.ask(&plugin.source, |library| library.flavour(plugin))
     }
 
     fn extension(&self, plugin: &PluginRef) -> Result<Arc<dyn Extension>> {
-        self.library(&plugin.source)?.extension(plugin)
+        self.ask(&plugin.source, |library| library.extension(plugin))
     }
 
     fn resolve(&self, reference: &Reference) -> Result<String> {
         let digest =
-            self.library(&PluginSource::Registry(reference.clone()))?.resolve(reference)?;
+            self.ask(&PluginSource::Registry(reference.clone()), |it| it.resolve(reference))?;
         let mut operators = self.operators();
         if operators.contains(reference) {
             operators.push(Reference { digest: Some(digest.clone()), ..reference.clone() });

@@ -17,7 +17,8 @@ use poolwright_model::{Failure, Problem, Result, Secret};
 use poolwright_planner::{self as planner, Refusal};
 
 use self::values::Values;
-use crate::{Inputs, Runner};
+use crate::Runner;
+use crate::inputs::Inputs;
 
 /// What every add-on is read with.
 struct Reader<'a> {

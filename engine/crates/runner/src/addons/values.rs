@@ -13,7 +13,8 @@ use poolwright_model::{Result, Secret};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use crate::{Inputs, Runner};
+use crate::Runner;
+use crate::inputs::Inputs;
 
 pub(super) struct Values {
     /// Each with how often it has changed.
