@@ -62,7 +62,7 @@ pub enum Command {
     Evacuate(Evacuate),
     /// Renew the cluster's certificates now
     Renew(Shared),
-    /// Save the datastore, the cluster's keys and the state in one sealed file
+    /// Save the datastore, the cluster's keys and the state in one encrypted file
     Backup(commands::backup::Backup),
     /// Set the cluster back to a backup, on its control planes or on new ones
     Restore(commands::backup::Restore),

@@ -189,7 +189,7 @@ pub async fn restore(args: Restore) -> Result<()> {
     let cluster = &record.owner.cluster;
     let size = Size(backup.snapshot_size).rounded();
     ui::note(&format!(
-        "The backup of `{cluster}` from {} is whole, with {size} of data.",
+        "The backup of `{cluster}` from {} is intact, with {size} of data.",
         backup.taken
     ));
 

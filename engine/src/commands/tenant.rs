@@ -84,7 +84,10 @@ pub async fn run(args: Args) -> Result<()> {
     let store = args.database.open().await?;
     let records = Records::open(&store).await?;
     match args.command {
-        Command::Set { tenant, file } => records.put_tenant(&tenant, Tenant::read(&file)?).await?,
+        Command::Set { tenant, file } => {
+            records.put_tenant(&tenant, Tenant::read(&file)?).await?;
+            ui::note(&format!("The tenant `{tenant}` now has the settings in {}.", file.display()));
+        }
         Command::List => ui::json(&BTreeMap::from_iter(records.tenants().await?))?,
         Command::Remove { tenant } => records.remove_tenant(&tenant).await?,
         Command::Usage { tenant, json } => usage(&records, tenant, json).await?,
