@@ -102,7 +102,7 @@ fn a_layout_cannot_overfill_a_host() {
 fn a_flavour_cannot_upload_a_local_path() {
     let url = Download { url: "file:///home/operator/private".into(), sha256: "0".repeat(64) };
     let artefacts = [
-        (Artefact::Named("./site.yaml".into()), "which the document does not name"),
+        (Artefact::Named("./site.yaml".into()), "which the cluster file does not name"),
         (Artefact::Url(url), "which is no granted URL"),
     ];
     for (artefact, expected) in artefacts {

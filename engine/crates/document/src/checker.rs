@@ -113,7 +113,7 @@ impl<'a> Checker<'a> {
     /// Counts `bytes` towards the limit. None once it is passed.
     pub fn expand(&mut self, path: &str, bytes: usize) -> Option<()> {
         if self.expanded <= LARGEST_EXPANDED && self.expanded + bytes > LARGEST_EXPANDED {
-            self.refuse(path, "with defaults and files filled in, the document passes 128 MiB");
+            self.refuse(path, "with defaults and files filled in, the cluster file passes 128 MiB");
         }
         self.expanded += bytes;
         (self.expanded <= LARGEST_EXPANDED).then_some(())

@@ -244,7 +244,7 @@ impl<'a> UnitAttempt<'a> {
         }
         let artefact = blueprint::artefact(&self.task.run.plan.record.spec, &upload.artefact);
         let artefact = artefact.ok_or_else(|| {
-            Failure::invalid("the document has no artefact of the name that it uploads")
+            Failure::invalid("the cluster file has no artefact of the name that it uploads")
         })?;
         Ok(ShellCall::Upload { from: context.artefacts.fetch(&artefact).await?, path, mode })
     }

@@ -223,11 +223,11 @@ impl<'a> Case<'a> {
                 let from_birth = matches!(impact, Impact::NewMachinesOnly | Impact::Replace);
                 let to = match hashed.is_done_in(&record.units) {
                     _ if from_birth && record.machine.was_recovered() => continue,
-                    false => "changed",
-                    true if again && !from_birth => "run again",
+                    false => "new set-up",
+                    true if again && !from_birth => "the same, run again",
                     true => continue,
                 };
-                let difference = Difference::new(&hashed.unit.name, "as last run", to, impact);
+                let difference = Difference::new(&hashed.unit.name, "current set-up", to, impact);
                 if !differences.contains(&difference) {
                     differences.push(difference);
                 }

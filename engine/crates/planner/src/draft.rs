@@ -307,7 +307,7 @@ fn leaver<'a>(request: &Request<'_>, known: Known<'a>) -> Case<'a> {
     let machine = &known.record.machine;
     let reason = match request.cluster.pools.get(&machine.pool) {
         _ if machine.surge => "the roll that it stood in for is over".to_owned(),
-        None => format!("the pool `{}` is no longer in the document", machine.pool),
+        None => format!("the pool `{}` is no longer in the cluster file", machine.pool),
         Some(pool) if pool.retired.contains(&machine.ordinal) => {
             "its ordinal is retired".to_owned()
         }

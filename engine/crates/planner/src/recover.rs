@@ -58,7 +58,7 @@ pub fn recover(request: &Request<'_>) -> Result<(ClusterRecord, Vec<MachineRecor
         }
         let Some(pool) = spec.pools.get(&mark.pool) else {
             let message = format!("{name} belongs to a pool `{}`, which is missing", mark.pool);
-            problems.push(Problem::new("/pools", message).help("add the pool to the document"));
+            problems.push(Problem::new("/pools", message).help("add the pool to the cluster file"));
             continue;
         };
         let unfinished = address_if_unfinished(request, pool, &stray, &mut taken);

@@ -143,6 +143,7 @@ pub fn verdict(request: &Request<'_>, case: &Case<'_>) -> Option<(Verb, String)>
             let state = if is_settled(record) { "Ready" } else { "set up" };
             format!("it is not {state} yet")
         }
+        _ if case.work.upgrade => "it is upgraded to a new version".to_owned(),
         _ if !fields.is_empty() => format!("{} changed", fields.join(", ")),
         _ if record.disruption().is_some() => "an earlier run took it out of service".to_owned(),
         _ => return None,
@@ -246,9 +247,9 @@ fn warnings(request: &Request<'_>, draft: &Draft<'_>) -> Vec<String> {
     if members == 1 {
         warnings.push("the one control plane is a single point of failure".to_owned());
     } else if draft.blueprint.datastore == Datastore::Voting && members % 2 == 0 {
-        let spare = count((members - 1) / 2, "failure");
         warnings.push(format!(
-            "{members} control planes bear {spare}, no more than {} would",
+            "{members} control planes survive no more failures than {}, because a majority must \
+             stay up; use an odd number",
             members - 1
         ));
     }

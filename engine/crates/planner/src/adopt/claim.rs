@@ -169,7 +169,7 @@ fn of_mark<'a>(
     }
     let pool = request.cluster.pools.get(&mark.pool).ok_or_else(|| {
         let message = format!("{name} belongs to a pool `{}`, which is missing", mark.pool);
-        Problem::new("/pools", message).help("add the pool to the document")
+        Problem::new("/pools", message).help("add the pool to the cluster file")
     })?;
     let found = footprint.id.as_deref().and_then(|id| found.get(id));
     let found = found.ok_or_else(|| Problem::new("", format!("{name} has just gone")))?;

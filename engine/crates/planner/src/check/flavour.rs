@@ -272,7 +272,9 @@ impl Checker<'_> {
     fn artefact(&mut self, place: &str, artefact: &Artefact) {
         match artefact {
             Artefact::Named(name) => self.require(self.cluster.artefacts.contains(name), || {
-                format!("{place} uploads the artefact {name:?}, which the document does not name")
+                format!(
+                    "{place} uploads the artefact {name:?}, which the cluster file does not name"
+                )
             }),
             Artefact::Snapshot => {}
             Artefact::Url(download) => {

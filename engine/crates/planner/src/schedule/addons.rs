@@ -29,7 +29,7 @@ impl Scheduler<'_> {
             let subject = Addon::subject(name);
             match operation {
                 Operation::RemoveAddon(_) if wanted(request, name).is_none() => {
-                    self.note(subject.clone(), Verb::Delete, "it is no longer in the document");
+                    self.note(subject.clone(), Verb::Delete, "it is no longer in the cluster file");
                 }
                 Operation::HandOverAddon(_) => {
                     self.note(
@@ -85,7 +85,7 @@ fn departures<'a>(
 fn change(addon: &Addon, need: Need, outlook: &Outlook, record: Option<&AddonRecord>) -> Change {
     let (action, reason) = match need {
         _ if outlook.replaces_release => (Verb::Replace, "its release is uninstalled first"),
-        Need::New => (Verb::Create, "it is in the document"),
+        Need::New => (Verb::Create, "it is in the cluster file"),
         Need::TakeOver => (Verb::Update, "it takes over the release that is in the cluster"),
         Need::Unfinished => (Verb::Update, "it was not finished"),
         Need::Changed if outlook.chart.is_some() => {
