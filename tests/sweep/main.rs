@@ -7,6 +7,8 @@ mod crashes;
 mod design;
 mod handover;
 mod history;
+#[path = "../../engine/crates/planner/src/tests/native.rs"]
+mod native;
 mod plugins;
 mod promises;
 mod scenario;

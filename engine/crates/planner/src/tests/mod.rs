@@ -1,7 +1,7 @@
 //! The planner by itself, with the built-in flavours and a site that is only a list of machines.
 
 mod histories;
-mod plugins;
+mod native;
 mod schedules;
 mod site;
 mod upkeep;

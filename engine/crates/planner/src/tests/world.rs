@@ -30,7 +30,12 @@ pub struct World {
 
 impl World {
     pub fn new(document: Value) -> Self {
-        let plugins = super::plugins::built_in(document["flavour"]["use"].as_str().unwrap());
+        let flavour = super::native::flavour(document["flavour"]["use"].as_str().unwrap());
+        let plugins = Plugins {
+            layout: (super::native::spread(), serde_json::json!({})),
+            chain: crate::Chain { flavour, extensions: Vec::new() },
+            guards: Vec::new(),
+        };
         Self {
             document,
             state: None,

@@ -1,4 +1,5 @@
-//! The built-in plugins, compiled into the test.
+//! The built-in plugins, compiled into a test: thousands of plans would be slow in the sandbox.
+//! `tests/sweep` includes this file too.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -9,19 +10,15 @@ use poolwright_model::wit::common::Description;
 use poolwright_model::wit::placing::{LayoutRequest, Placement};
 use poolwright_sdk::{self as sdk, call};
 
-use crate::Plugins;
+pub fn spread() -> Arc<dyn Layout> {
+    native::<poolwright_spread::Spread>("spread")
+}
 
-pub fn built_in(flavour: &str) -> Plugins {
-    let flavour: Arc<dyn Flavour> = match flavour {
-        "k3s" => native::<poolwright_k3s::K3s>(flavour),
-        "kubeadm" => native::<poolwright_kubeadm::Kubeadm>(flavour),
-        _ => native::<poolwright_talos::Talos>(flavour),
-    };
-    let chain = crate::Chain { flavour, extensions: Vec::new() };
-    Plugins {
-        layout: (native::<poolwright_spread::Spread>("spread"), serde_json::json!({})),
-        chain,
-        guards: Vec::new(),
+pub fn flavour(name: &str) -> Arc<dyn Flavour> {
+    match name {
+        "k3s" => native::<poolwright_k3s::K3s>(name),
+        "kubeadm" => native::<poolwright_kubeadm::Kubeadm>(name),
+        _ => native::<poolwright_talos::Talos>(name),
     }
 }
 
