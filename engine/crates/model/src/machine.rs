@@ -12,6 +12,7 @@ use crate::Labels;
 use crate::hardware::Hardware;
 use crate::units::Mac;
 use crate::wit::bootstrap::Taint;
+use crate::wit::placing::Placement;
 use crate::wit::{CONTROL_PLANE, WORKER};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -109,6 +110,18 @@ impl Machine {
             addresses: self.nics.iter().flat_map(Nic::addresses).collect(),
             id: self.id.clone(),
             macs: self.nics.iter().filter_map(|nic| nic.mac).collect(),
+        }
+    }
+
+    /// As a layout is told of it, if it is on `host`.
+    pub fn placement_on(&self, host: &str) -> Placement {
+        Placement {
+            pool: self.pool.clone(),
+            ordinal: self.ordinal,
+            host: host.to_owned(),
+            address: self.address().map(|address| address.to_string()),
+            labels: Vec::new(),
+            reason: self.reason.clone(),
         }
     }
 

@@ -10,7 +10,7 @@ use poolwright_model::wit::facts;
 use serde_json::{Value, json};
 
 use crate::check::{check_blueprint, check_recipe};
-use crate::request::Refusal;
+use crate::refusal::Refusal;
 
 /// Each with its settings.
 pub type Extensions = Vec<(Arc<dyn Extension>, Value)>;

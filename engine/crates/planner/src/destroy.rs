@@ -12,7 +12,7 @@ use poolwright_model::state::{ClusterRecord, State};
 
 use crate::abandoned;
 use crate::graph::{Chain, Graph};
-use crate::request::Refusal;
+use crate::refusal::Refusal;
 use crate::roster::{refuse_strays, strays};
 use crate::summary::{erased_disks, resource_change};
 

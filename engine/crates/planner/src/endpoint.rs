@@ -8,6 +8,8 @@ use poolwright_model::wit::bootstrap::EndpointKind;
 use serde::Deserialize;
 
 use crate::draft::Draft;
+use crate::offers::not_offered;
+use crate::refusal::BUILT_ON_IT;
 use crate::request::Request;
 
 /// A blueprint's `extra`.
@@ -32,7 +34,7 @@ pub fn public(request: &Request<'_>) -> (Option<IpAddr>, u32) {
 pub fn uncertified(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
     let is_certified = extra(&draft.blueprint.extra, "certifies-public-endpoint") == Some(true);
     (request.cluster.public_endpoint.is_some() && !is_certified)
-        .then(|| crate::rules::not_offered(request, "serve `endpoint.public`"))
+        .then(|| not_offered(request, "serve `endpoint.public`"))
 }
 
 /// Whether some nodes use another endpoint than the document's, or may.
@@ -58,7 +60,7 @@ pub fn refusal(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
             let help = extra.endpoint_help.as_deref().filter(|_| is_added);
             return refuse(
                 format!("the endpoint cannot change from `{from}` to `{to}`"),
-                help.unwrap_or(crate::rules::BUILT_ON_IT),
+                help.unwrap_or(BUILT_ON_IT),
             );
         }
         let mut kept = draft.cases.iter().filter_map(|case| case.kept());

@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 use crate::chain::Chain;
 use crate::offers;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 
 /// Of a pool's machines, as many names as flavours are told.
 const MOST_NAMED: u32 = 100;

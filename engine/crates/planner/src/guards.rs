@@ -13,29 +13,21 @@ use poolwright_model::provider::{Dimensions, Sighting, Survey};
 use poolwright_model::state::{ClusterRecord, State};
 use poolwright_model::wit::common::Inventory;
 use poolwright_model::wit::facts::{
-    AddonChange, Cost, Difference, MachineFacts, PluginDigest, Previous, RunFacts, Time,
+    AddonChange, Cost, Difference, MachineFacts, PluginDigest, Previous, RunFacts,
 };
 use poolwright_model::wit::guarding::{Change, PlannedMachine, Review, Severity};
 use serde_json::{Value, json};
 
 use crate::case::Case;
 use crate::draft::Draft;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::{Circumstances, Request};
 use crate::summary::{final_host, verdict};
 
 const MOST_FINDINGS: usize = 50_000;
 
 /// Each with its settings.
 pub type Guards = Vec<(Arc<dyn Guard>, Value)>;
-
-/// What guards are told that a pure planner cannot find out.
-#[derive(Debug, Clone, Default)]
-pub struct Circumstances {
-    pub time: Time,
-    pub requester: String,
-    /// The plan program that made the document.
-    pub program: Option<PluginStamp>,
-}
 
 pub fn review(
     request: &Request<'_>,

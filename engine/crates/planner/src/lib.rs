@@ -9,6 +9,7 @@ mod checker;
 mod correct;
 mod destroy;
 mod draft;
+mod drafting;
 mod endpoint;
 mod facts;
 mod graph;
@@ -27,6 +28,7 @@ mod probes;
 mod recipe;
 mod recover;
 mod refound;
+mod refusal;
 mod release;
 mod request;
 mod roster;
@@ -57,14 +59,15 @@ pub use check::{check_blueprint, check_layout, check_recipe};
 pub use correct::{corrected, follow_leases};
 pub use destroy::destroy;
 pub use facts::validate;
-pub use guards::{Circumstances, Guards, review_ending};
+pub use guards::{Guards, review_ending};
 pub use placement::visible_inventory;
 pub use poolwright_model::intent::Options;
 pub use probes::probes;
 pub use recover::recover;
 pub use refound::holds_datastore;
+pub use refusal::Refusal;
 pub use release::release;
-pub use request::{Allocation, Plugins, Refusal, Request};
+pub use request::{Allocation, Circumstances, Plugins, Request};
 
 use crate::case::Fate;
 use crate::draft::Draft;
@@ -101,7 +104,7 @@ pub fn plan(request: &Request<'_>) -> Result<Plan, Refusal> {
 
 /// With the machines that the plan leaves owing a renewal.
 fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
-    let draft = Draft::new(request)?;
+    let draft = drafting::draft(request)?;
     let broken = rules::broken_by(request, &draft);
     let is_unsafe = !broken.is_empty();
     let mut problems = [draft.problems.clone(), broken].concat();
@@ -110,7 +113,7 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     problems.extend(login::refusal(request, &draft));
     problems.extend(scope::upgrade_first(request, &draft));
     problems.extend(neighbours::clashes(request, &draft));
-    problems.extend(offers::missing_operation(request, &draft));
+    problems.extend(offers::undeclared_operation(request, &draft));
     let doubt = offers::doubted_vip(request, &draft).map_err(|problem| problems.push(problem));
     let resources = resource_changes(request, &draft);
     let work = work(request, &draft, &resources);

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::draft::Draft;
 use crate::request::Request;
-use crate::rules::not_offered;
 
 const OTHER_ENDPOINT: &str = "use one control plane and no `endpoint`, serve an `endpoint.address` \
                               yourself, or add an extension that serves this one";
@@ -54,19 +53,35 @@ pub fn doubted_vip(request: &Request<'_>, draft: &Draft<'_>) -> Result<Option<St
     Err(Problem::new("/endpoint/vip", message).help(OTHER_ENDPOINT))
 }
 
-pub fn missing_operation(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
-    let (wanted, words) = match request.goal {
-        Goal::Backup => (Operation::Backup, "take a snapshot of this cluster's datastore"),
-        Goal::Restore { .. } => (Operation::Restore, "restore this cluster's datastore"),
-        Goal::Renew => (Operation::Renew, "renew certificates"),
-        Goal::Reboot { update_packages: true, .. } => {
-            (Operation::UpdatePackages, "update packages")
-        }
-        goal if goal.builds() && draft.upgrade_pending(request) => {
-            (Operation::Upgrade, "upgrade a cluster")
-        }
+/// Refuses a run whose operation the flavour leaves out of those that it declares.
+pub fn undeclared_operation(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
+    let wanted = match request.goal {
+        Goal::Backup => Operation::Backup,
+        Goal::Restore { .. } => Operation::Restore,
+        Goal::Renew => Operation::Renew,
+        Goal::Reboot { update_packages: true, .. } => Operation::UpdatePackages,
+        goal if goal.builds() && draft.upgrade_pending(request) => Operation::Upgrade,
         _ => return None,
     };
     (declares(&draft.blueprint, "operations", wanted) == Some(false))
-        .then(|| not_offered(request, words))
+        .then(|| lacks(request, wanted))
+}
+
+/// Worded alike whether the declaration or the units are missing, so that the user reads it once.
+pub fn lacks(request: &Request<'_>, operation: Operation) -> Problem {
+    let words = match operation {
+        Operation::Backup => "take a snapshot of this cluster's datastore",
+        Operation::Restore => "restore this cluster's datastore",
+        Operation::Renew => "renew certificates",
+        Operation::UpdatePackages => "update packages",
+        Operation::Upgrade => "upgrade a cluster",
+    };
+    not_offered(request, words)
+}
+
+/// The refusal of an operation that the flavour has no units for.
+pub fn not_offered(request: &Request<'_>, operation: &str) -> Problem {
+    let name = request.plugins.chain.name();
+    Problem::new("/flavour", format!("the flavour `{name}` cannot {operation}"))
+        .help("nothing was changed; the flavour's documentation says what to do in its place")
 }

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use poolwright_model::cluster::Pool;
 use poolwright_model::grants::{Grants, allows};
-use poolwright_model::machine::Machine;
 use poolwright_model::provider::Mobility;
 use poolwright_model::state::Phase;
 use poolwright_model::text::{count, suggest};
@@ -20,7 +19,8 @@ use serde_json::json;
 use crate::check::check_layout;
 use crate::names::Names;
 use crate::neighbours::Neighbours;
-use crate::request::{Allocation, Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::{Allocation, Request};
 use crate::roster::{Known, Roster};
 
 const MOST_NAMED: usize = 5;
@@ -208,13 +208,11 @@ impl<'a> Placer<'a> {
         if !self.request.goal.builds() {
             // A lost machine with nowhere to go must not stand in the way of a backup.
             let placed = self.roster.values().filter(|known| self.is_wanted(known));
-            return Ok(placed
-                .map(|known| placement_of(&known.record.machine, known.host()))
-                .collect());
+            return Ok(placed.map(|known| known.placement()).collect());
         }
         let (mut current, mut unmade) = (BTreeMap::new(), Vec::new());
         for (name, known) in self.roster.iter().filter(|(_, known)| self.keeps_place(known)) {
-            let placement = placement_of(&known.record.machine, known.host());
+            let placement = known.placement();
             unmade.extend((!known.exists()).then(|| placement.clone()));
             current.insert(*name, placement);
         }
@@ -252,7 +250,7 @@ impl<'a> Placer<'a> {
             placed.extract_if(.., |placement| !current.contains_key(name(placement).as_str()));
         let mut new: Vec<_> = new.collect();
         for known in self.roster.values().filter(|k| k.host() == host && self.is_wanted(k)) {
-            let own = placement_of(&known.record.machine, host);
+            let own = known.placement();
             if current.contains_key(known.record.machine.name.as_str()) {
                 continue;
             }
@@ -287,7 +285,7 @@ impl<'a> Placer<'a> {
             let machine = &known.record.machine;
             machine.surge && surge.contains_key(&machine.pool) && known.condemned.is_none()
         });
-        let earlier = earlier.map(|known| placement_of(&known.record.machine, known.host()));
+        let earlier = earlier.map(|known| known.placement());
         let current = settled.iter().cloned().chain(earlier).collect();
         let mut placed = self.ask(current, surge)?;
         let settled: HashSet<_> = settled.iter().map(|p| (&p.pool, p.ordinal)).collect();
@@ -306,7 +304,7 @@ impl<'a> Placer<'a> {
         if known.condemned.is_none() && !unmade {
             return true;
         }
-        self.suits(&placement_of(machine, known.host()), machine.address(), !known.exists())
+        self.suits(&known.placement(), machine.address(), !known.exists())
     }
 
     /// Whether a new instance could go where an earlier decision put one.
@@ -487,17 +485,6 @@ impl<'a> Placer<'a> {
                     storage.free.saturating_sub(*shared.get(&storage.name).unwrap_or(&0));
             }
         }
-    }
-}
-
-pub fn placement_of(machine: &Machine, host: &str) -> Placement {
-    Placement {
-        pool: machine.pool.clone(),
-        ordinal: machine.ordinal,
-        host: host.to_owned(),
-        address: machine.address().map(|address| address.to_string()),
-        labels: Vec::new(),
-        reason: machine.reason.clone(),
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::chain::Chain;
 use crate::facts;
 use crate::recipe::Peers;
-use crate::request::Refusal;
+use crate::refusal::Refusal;
 
 const READING: [Moment; 3] = [Moment::Observe, Moment::Certificates, Moment::Diagnose];
 

@@ -12,7 +12,8 @@ use poolwright_model::wit::steps::{Action, Artefact, Mode, Moment, Source, Text,
 use poolwright_model::{Labels, Problem, plan};
 use uuid::Uuid;
 
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::{endpoint, facts, hooks};
 
 #[derive(Debug, Clone)]

@@ -15,7 +15,8 @@ use poolwright_model::wit::placing::Placement;
 use crate::abandoned::is_out_of_reach;
 use crate::facts;
 use crate::machines::MachineBuilder;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::roster::{Roster, strays};
 
 /// The cluster's record and the machines' that state lacks. The request's owner is that of the marks.

@@ -8,6 +8,7 @@ use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::state::{Life, MachineRecord, Phase, Refounding, State};
 use poolwright_model::version::Version;
 use poolwright_model::wit::bootstrap::{Blueprint, Datastore};
+use poolwright_model::wit::offers::Operation;
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::wit::{CONTROL_PLANE, KUBERNETES};
 use serde_json::Value;
@@ -15,9 +16,18 @@ use uuid::Uuid;
 
 use crate::case::Case;
 use crate::draft::Draft;
-use crate::request::{Refusal, Request};
+use crate::offers::lacks;
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::roster::call_roll;
-use crate::rules;
+
+pub const RESTORE: &str = "set the cluster back to a backup with `engine restore FILE`, or start afresh \
+                       with `engine destroy` and `engine run`";
+
+pub fn all_control_planes_gone() -> Problem {
+    Problem::new("/pools", "every control plane is gone; a new one would be a new cluster")
+        .help(RESTORE)
+}
 
 /// The state as it will be once the control planes are wiped, if this run does that. Planning from
 /// there, they arrive as any unfinished machine does.
@@ -134,12 +144,12 @@ pub fn refusals(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
             |case: &Case<'_>| holds_datastore(&draft.blueprint, &case.machine().role);
         let emptied = draft.cases.iter().any(|case| is_datastore(case) && case.creates());
         if emptied || !draft.offers(Moment::Reset) {
-            problems.push(rules::all_control_planes_gone());
+            problems.push(all_control_planes_gone());
         }
         return problems;
     };
     if !draft.offers(Moment::Reset) || !draft.offers(Moment::Restore) {
-        problems.push(rules::not_offered(request, "restore this cluster's datastore"));
+        problems.push(lacks(request, Operation::Restore));
     }
     for (component, to) in versions(&draft.blueprint) {
         let from = backup.cluster.versions.get(&component);

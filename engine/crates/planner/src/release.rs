@@ -13,7 +13,7 @@ use poolwright_model::wit::bootstrap::Access;
 
 use crate::abandoned;
 use crate::graph::{Chain, Graph};
-use crate::request::Refusal;
+use crate::refusal::Refusal;
 use crate::roster::{refuse_strays, strays};
 
 pub fn release(state: &State, survey: &dyn Survey, options: &Options) -> Result<Plan, Refusal> {

@@ -8,9 +8,11 @@ use poolwright_model::mark::Owner;
 use poolwright_model::provider::{Marked, Sighting, Survey};
 use poolwright_model::state::{MachineRecord, Phase, State};
 use poolwright_model::text::suggest;
+use poolwright_model::wit::placing::Placement;
 
 use crate::abandoned::{is_out_of_reach, refuse_hosts};
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 
 pub type Roster<'a> = BTreeMap<&'a str, Known<'a>>;
 
@@ -38,6 +40,10 @@ impl Known<'_> {
             }
             _ => &self.record.machine.host,
         }
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.record.machine.placement_on(self.host())
     }
 
     pub fn exists(&self) -> bool {

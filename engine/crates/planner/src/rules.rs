@@ -9,25 +9,11 @@ use poolwright_model::{Labels, Problem};
 
 use crate::case::{Case, Fate};
 use crate::draft::Draft;
+use crate::refound::{RESTORE, all_control_planes_gone};
+use crate::refusal::BUILT_ON_IT;
 use crate::request::Request;
 use crate::roster::Known;
 use crate::{endpoint, refound};
-
-pub const BUILT_ON_IT: &str = "the cluster is built on it: set it back, or build a new cluster";
-const RESTORE: &str = "set the cluster back to a backup with `engine restore FILE`, or start afresh \
-                       with `engine destroy` and `engine run`";
-
-pub fn all_control_planes_gone() -> Problem {
-    Problem::new("/pools", "every control plane is gone; a new one would be a new cluster")
-        .help(RESTORE)
-}
-
-/// The refusal of an operation that the flavour has no units for.
-pub fn not_offered(request: &Request<'_>, operation: &str) -> Problem {
-    let name = request.plugins.chain.name();
-    Problem::new("/flavour", format!("the flavour `{name}` cannot {operation}"))
-        .help("nothing was changed; the flavour's documentation says what to do in its place")
-}
 
 pub fn broken_by(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
     let mut problems =

@@ -15,7 +15,8 @@ use poolwright_model::wit::bootstrap::{self as wit, Blueprint};
 use crate::case::{Case, Changes, Fate, New, POWER};
 use crate::draft::Draft;
 use crate::recipe::{Peers, RecipeBuilder};
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::roster::no_such_machine;
 
 /// The machines that a run is about. The source's word on any other is left for `engine run`.

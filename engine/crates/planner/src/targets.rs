@@ -11,8 +11,9 @@ use poolwright_model::state::{Founding, MachineRecord, Phase};
 use poolwright_model::text::suggest;
 
 use crate::abandoned::on_dead_hosts;
-use crate::draft::Draft;
-use crate::request::{Refusal, Request};
+use crate::drafting;
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::roster::{call_roll, no_such_machine};
 
 pub struct Targets {
@@ -181,7 +182,7 @@ fn outdated_machines(
     request: &Request<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<String>, Refusal> {
-    let draft = Draft::new(request)?;
+    let draft = drafting::draft(request)?;
     let mut names = Vec::new();
     for case in &draft.cases {
         if !case.work.differences.iter().any(|d| d.impact == Impact::NewMachinesOnly) {

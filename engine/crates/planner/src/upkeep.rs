@@ -8,12 +8,13 @@ use poolwright_model::plan::{Difference, Impact};
 use poolwright_model::provider::Mobility;
 use poolwright_model::state::Phase;
 use poolwright_model::wit::bootstrap::Datastore;
+use poolwright_model::wit::offers::Operation;
 use poolwright_model::wit::steps::Moment;
 
 use crate::case::{Case, Fate, Move, POWER, is_settled};
 use crate::draft::Draft;
+use crate::offers::{lacks, not_offered};
 use crate::request::Request;
-use crate::rules::not_offered;
 
 pub fn add(request: &Request<'_>, draft: &mut Draft<'_>) {
     let has_lapsed = draft.control_planes().any(|case| case.has_lapsed(request));
@@ -32,10 +33,10 @@ pub fn add(request: &Request<'_>, draft: &mut Draft<'_>) {
             draft.cases.iter_mut().filter_map(|c| relocate(request, c)).collect()
         }
         Goal::Backup if !draft.offers(Moment::Snapshot) => {
-            vec![not_offered(request, "take a snapshot of this cluster's datastore")]
+            vec![lacks(request, Operation::Backup)]
         }
         Goal::Renew if !draft.offers(Moment::Renew) => {
-            vec![not_offered(request, "renew certificates")]
+            vec![lacks(request, Operation::Renew)]
         }
         _ => Vec::new(),
     };

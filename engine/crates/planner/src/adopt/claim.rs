@@ -20,7 +20,8 @@ use poolwright_model::wit::{CONTROL_PLANE, WORKER};
 use super::{is_unfinished, with_devices};
 use crate::facts;
 use crate::machines::MachineBuilder;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::roster::{Roster, strays};
 
 const REASON: &str = "it was adopted";

@@ -13,8 +13,10 @@ use poolwright_model::wit::bootstrap::{Datastore, Lifetime, SecretSource};
 use serde_json::json;
 
 use super::{Inspection, is_unfinished};
+use crate::offers::not_offered;
 use crate::probes::Asker;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 
 fn path_of(request: &Request<'_>, record: &MachineRecord) -> String {
     request.cluster.pools.get(&record.machine.pool).map(|it| it.path.clone()).unwrap_or_default()
@@ -169,7 +171,7 @@ fn unlearnt(request: &Request<'_>, state: &State, inspection: &Inspection) -> Op
     };
     let secret = secrets.find(|secret| !is_learnt(&secret.name))?;
     let what = format!("read the secret `{}` from this cluster", secret.name);
-    Some(crate::rules::not_offered(request, &what))
+    Some(not_offered(request, &what))
 }
 
 /// Nodes that no pool lists.

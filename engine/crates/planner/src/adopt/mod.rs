@@ -20,9 +20,11 @@ pub use self::claim::{claim, to_find};
 use crate::case::{Case, node_metadata};
 use crate::draft::Draft;
 use crate::graph::{Chain, Graph};
+use crate::offers::not_offered;
 use crate::probes::Asker;
 use crate::recipe::Hashed;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 use crate::{checker, facts, guards, health, hooks, rules, schedule, summary};
 
 /// What the machines said to the user's own login.
@@ -67,7 +69,7 @@ pub fn inspection_units(
     let inspects = |name| units[name].iter().any(|unit: &Unit| unit.moment == Moment::Inspect);
     match state.machines.iter().all(|(name, it)| !it.machine.is_node() || inspects(name)) {
         true => Ok(units),
-        false => Err(rules::not_offered(request, "adopt a cluster").into()),
+        false => Err(not_offered(request, "adopt a cluster").into()),
     }
 }
 
@@ -110,7 +112,7 @@ fn plan(
     inspection: Option<&Inspection>,
 ) -> Result<Plan, Refusal> {
     let managed = stored.record().filter(|it| it.can_be_asked() && it.handover.is_none());
-    let mut draft = Draft::new(request)?;
+    let mut draft = crate::drafting::draft(request)?;
     let mut problems = crate::versions::refused_steps(request, &draft);
     problems.extend(managed.into_iter().flat_map(|it| rules::fixed_values(stored, &draft, it)));
     Refusal::unless_empty(problems)?;

@@ -28,7 +28,8 @@ use crate::case::{Case, Fate, is_settled};
 use crate::draft::Draft;
 use crate::graph::{Chain, Graph};
 use crate::recipe::Hashed;
-use crate::request::{Refusal, Request};
+use crate::refusal::Refusal;
+use crate::request::Request;
 
 pub struct Schedule {
     pub actions: Vec<Action>,
