@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use super::{Error, Kind, Outcome};
 
 const NO_ANSWER: &str = "Proxmox did not answer";
+pub const CONNECTION_HELP: &str = "check the address and the port (usually 8006) of the Proxmox \
+                                   host, that it is up, and that no firewall keeps this computer out";
 const MOST_BYTES: usize = 128 << 20;
 
 #[derive(Deserialize)]
@@ -86,7 +88,7 @@ pub fn unanswered(what: &str, error: &reqwest::Error) -> Error {
                     Certificates, or its CA as `ca-file`";
         failure.kind(FailureKind::Untrusted).help(help).into()
     } else {
-        Error::new(Kind::Unreachable, failure)
+        Error::new(Kind::Unreachable, failure.help(CONNECTION_HELP))
     }
 }
 

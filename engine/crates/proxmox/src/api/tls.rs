@@ -12,6 +12,7 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use super::reply::CONNECTION_HELP;
 use crate::Trust;
 
 /// The certificate that a server showed.
@@ -26,7 +27,9 @@ pub struct Presented {
 pub async fn presented_certificate(endpoint: &Url) -> Result<Presented> {
     let visit = async |trust: Trust| {
         let request = client(&trust)?.get(endpoint.clone()).timeout(Duration::from_secs(20));
-        request.send().await.doing_as(FailureKind::Unreachable, format!("cannot reach {endpoint}"))
+        (request.send().await)
+            .doing_as(FailureKind::Unreachable, format!("cannot reach {endpoint}"))
+            .map_err(|failure| failure.help(CONNECTION_HELP))
     };
     let response = visit(Trust::Anything).await?;
     let certificate = response.extensions().get::<reqwest::tls::TlsInfo>();

@@ -64,6 +64,21 @@ async fn a_server_is_trusted_by_its_fingerprint_or_its_authority_and_no_other() 
 }
 
 #[tokio::test]
+async fn a_refused_connection_says_what_to_check() {
+    let sim = Sim::start(Options::default()).await.unwrap();
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let endpoint = format!("https://{}", closed.local_addr().unwrap()).parse().unwrap();
+    let site = ProxmoxSite { endpoint, ..sim.site() };
+    for failure in [
+        presented_certificate(&site.endpoint).await.unwrap_err(),
+        connect(&sim, &site).inventory().await.unwrap_err(),
+    ] {
+        assert!(failure.help.unwrap().contains("the port (usually 8006)"));
+    }
+}
+
+#[tokio::test]
 async fn bad_settings_are_refused_before_anything_is_sent() {
     let sim = Sim::start(Options::default()).await.unwrap();
     let refusal =
