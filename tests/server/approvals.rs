@@ -150,7 +150,7 @@ fn a_waiting_plan_outlasts_newer_runs_and_other_peoples_vmids(platform: Platform
     let pinned = red.plan(&pinned);
     red.build(&cluster_file(1, "guarded", 70, 0));
     let guarded = red.plan(&(cluster_file(1, "guarded", 70, 0) + "guards: [{ use: guardrails }]"));
-    assert_eq!(guarded["headline"], "run: only the document changes");
+    assert_eq!(guarded["headline"], "run: only the cluster file changes");
     for _ in 0..21 {
         let typo = json!({ "goal": { "document": { "name": "", "text": "" } } });
         [(); 5]

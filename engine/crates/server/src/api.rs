@@ -27,7 +27,7 @@ pub struct Submission {
     pub goal: Goal,
     #[serde(default)]
     pub options: RunOptions,
-    /// What the goal's document names on the client's computer.
+    /// What the goal's cluster file names on the client's computer.
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
 }
@@ -46,7 +46,7 @@ pub enum Goal {
         /// Also every outdated machine.
         #[serde(default)]
         outdated: bool,
-        /// What describes the new machines. By default, the document of the last run.
+        /// What describes the new machines. By default, the cluster file of the last run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<Source>,
     },
@@ -66,7 +66,7 @@ pub enum Goal {
     Evacuate {
         cluster: String,
         host: String,
-        /// What describes the machines. By default, the document of the last run.
+        /// What describes the machines. By default, the cluster file of the last run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<Source>,
     },
@@ -79,7 +79,7 @@ pub enum Goal {
         cluster: String,
         /// Its name, or `before-upgrade`.
         backup: String,
-        /// By default, the document of the last run, or else the backup's copy.
+        /// By default, the cluster file of the last run, or else the backup's copy.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<Source>,
     },
@@ -190,7 +190,7 @@ pub struct Run {
     pub cluster: String,
     /// Left out of lists.
     pub plan: Option<Review>,
-    /// Those of a run with no plan may quote its document. Only its requester and the role `apply`
+    /// Those of a run with no plan may quote its cluster file. Only its requester and the role `apply`
     /// get more than their kinds, and never in a list.
     pub failures: Vec<Failure>,
     #[serde(default)]
@@ -241,8 +241,8 @@ impl Review {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
-    /// From the last applied document and its files to this run's, in the unified format. Null if
-    /// the run brings no document.
+    /// From the last applied cluster file and its files to this run's, in the unified format. Null if
+    /// the run brings no cluster file.
     pub diff: Option<String>,
 }
 
@@ -364,7 +364,7 @@ pub enum FindingKind {
     Health,
     /// A part of the check failed.
     Check,
-    /// Applying the last document again would change this.
+    /// Applying the last cluster file again would change this.
     Drift,
     Backup,
     Webhook,

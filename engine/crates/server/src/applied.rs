@@ -98,9 +98,9 @@ impl Applied {
             let unfolded = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
             let text = (!document.is_null())
                 .then(|| serde_saphyr::to_string_with_options(&document, unfolded));
-            text.transpose().doing("comparing the documents")
+            text.transpose().doing("comparing the cluster files")
         };
-        let mut diff = unified("the document", yaml(self)?.as_ref(), yaml(new)?.as_ref());
+        let mut diff = unified("the cluster file", yaml(self)?.as_ref(), yaml(new)?.as_ref());
         let (then, now) = (&self.attached, &new.attached);
         let names = |a: &Labels, b: &Labels| BTreeSet::from_iter(a.keys().chain(b.keys()).cloned());
         for path in names(&then.texts, &now.texts) {
@@ -150,7 +150,8 @@ impl Server {
         if let (Some(keys), Some(_)) = (value.as_object_mut(), &runner.site.policy.layout) {
             keys.remove("layout");
         }
-        let document = Document::of_value("the last run's document", &value, &applied.numerals)?;
+        let document =
+            Document::of_value("the last run's cluster file", &value, &applied.numerals)?;
         let (document, base) =
             (document.with_attached(applied.attached), self.uploads(&runner.tenant));
         Ok(Source::Document { document, base, trusted: false })

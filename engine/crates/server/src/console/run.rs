@@ -111,7 +111,7 @@ fn review(visitor: &Visitor, run: &Run, plan: &Review, Details { steps, diff }: 
         (parts::findings(&plan.summary))
         (parts::changes(&plan.summary))
         @if let Some(diff) = diff {
-            h2 { "The document" }
+            h2 { "The cluster file" }
             @if !has(Role::Apply) { p.card.quiet { "It may hold secrets, so it takes the role " code { "apply" } "." } }
             @else if diff.is_empty() { p.card.quiet { "It is as last applied." } }
             @else { (parts::diff(&diff)) }

@@ -121,7 +121,7 @@ fn routes() -> Vec<Route> {
             (Empty, json::<Run>()), runs::run),
         route((M::GET, "/v1/runs/{run}/steps"), Plan, "What a plan would run on the machines",
             (Empty, json::<Vec<Outlined>>()), runs::steps),
-        route((M::GET, "/v1/runs/{run}/diff"), Apply, "How a run's document differs from the last",
+        route((M::GET, "/v1/runs/{run}/diff"), Apply, "How a run's cluster file differs from the last",
             (Empty, json::<Diff>()), runs::diff),
         route((M::POST, "/v1/runs/{run}/reject"), Apply, "Turn a plan down",
             (json::<Rejection>(), json::<Run>()), runs::reject),

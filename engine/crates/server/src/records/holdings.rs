@@ -91,7 +91,7 @@ impl Records {
 
     pub(crate) async fn delete_component(&self, actor: &Actor, digest: &str) -> Answer<()> {
         if let Some(user) = self.user_of(&actor.tenant, digest).await? {
-            let help = "apply a document without it, and cancel the runs that name it";
+            let help = "apply a cluster file without it, and cancel the runs that name it";
             return Err(Error::conflict(format!("{user} uses this component")).help(help));
         }
         let mut transaction = self.database.write().await?;

@@ -154,7 +154,7 @@ impl Claim {
             let (changes, edits) =
                 (review.summary.changes.len(), details.diff.iter().any(|it| !it.is_empty()));
             let what = if changes == 0 && edits {
-                "only the document changes".into()
+                "only the cluster file changes".into()
             } else {
                 tally(&review.summary)
             };
