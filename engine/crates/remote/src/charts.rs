@@ -15,7 +15,7 @@ use url::Url;
 use crate::cache;
 use crate::checksum::is_checksum;
 use crate::fetcher::{Access, Fetcher, Login, body, read_file, same_checksum, successful};
-use crate::registry::Registry;
+use crate::registry::{LoginSource, Registry};
 
 const LARGEST_CHART: usize = 100 << 20;
 const LARGEST_INDEX: usize = 64 << 20;
@@ -54,6 +54,7 @@ impl Fetcher {
                 self.listed_chart(repo, (name, version), declared, login).await?
             }
             ChartSource::Registry { host, path, version, plain_http } => {
+                let login = LoginSource::Given(login);
                 let mut registry = Registry::new(self, (host, path), *plain_http, login)?;
                 // A tag cannot hold a plus.
                 let digest = registry.layer(&version.replace('+', "_"), LAYER).await?;

@@ -5,6 +5,7 @@ mod cache;
 mod charts;
 mod checksum;
 mod dialer;
+mod docker;
 mod fetcher;
 mod fleet;
 mod handshake;

@@ -7,9 +7,11 @@ use poolwright_model::yaml::{items, text};
 use poolwright_model::{Failure, FailureKind, Result};
 use reqwest::Response;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::checksum::is_checksum;
+use crate::docker;
 use crate::fetcher::{Access, Fetcher, Login, body, same_checksum, successful};
 use crate::waiting::Transient;
 
@@ -18,11 +20,29 @@ const ACCEPTED: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json";
 const LARGEST_MANIFEST: usize = 4 << 20;
 
+/// It is consulted only when the registry asks for a login, since a credential helper may be slow
+/// or prompt its user.
+pub(crate) enum LoginSource<'a> {
+    Given(Option<&'a Login>),
+    Docker { host: &'a str, found: OnceCell<Option<Login>> },
+}
+
+impl LoginSource<'_> {
+    async fn get(&self) -> Result<Option<&Login>> {
+        match self {
+            Self::Given(login) => Ok(*login),
+            Self::Docker { host, found } => {
+                Ok(found.get_or_try_init(|| docker::login(host)).await?.as_ref())
+            }
+        }
+    }
+}
+
 /// One repository of a registry.
 pub(crate) struct Registry<'a> {
     fetcher: &'a Fetcher,
     base: Url,
-    login: Option<&'a Login>,
+    login: LoginSource<'a>,
     access: Access,
 }
 
@@ -31,7 +51,7 @@ impl<'a> Registry<'a> {
         fetcher: &'a Fetcher,
         (host, path): (&str, &str),
         plain_http: bool,
-        login: Option<&'a Login>,
+        login: LoginSource<'a>,
     ) -> Result<Self> {
         let scheme = if plain_http { "http" } else { "https" };
         let host = if host == "docker.io" { "registry-1.docker.io" } else { host };
@@ -141,7 +161,7 @@ impl<'a> Registry<'a> {
 
     async fn answer(&self, challenge: &str) -> Result<Option<String>> {
         const DOING: &str = "getting the registry's token";
-        let basic = self.login.map(Login::basic);
+        let basic = self.login.get().await?.map(Login::basic);
         let Some(realm) = parameter(challenge, "realm").filter(|_| challenge.starts_with("Bearer"))
         else {
             return Ok(basic);

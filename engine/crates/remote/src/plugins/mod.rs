@@ -2,7 +2,6 @@
 //! that it serves while the registry is away.
 
 mod cosign;
-mod docker;
 
 use std::path::PathBuf;
 
@@ -13,11 +12,12 @@ use poolwright_model::text::sha256;
 use poolwright_model::yaml::{items, text};
 use poolwright_model::{Failure, FailureKind, Result};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use self::cosign::Signature;
 use crate::cache;
-use crate::fetcher::{Fetcher, Login, same_checksum};
-use crate::registry::{MANIFEST, Registry, digest_of};
+use crate::fetcher::{Fetcher, same_checksum};
+use crate::registry::{LoginSource, MANIFEST, Registry, digest_of};
 
 const CONFIG: &str = "application/vnd.wasm.config.v0+json";
 const LAYER: &str = "application/wasm";
@@ -43,9 +43,9 @@ impl PluginRegistries {
         if let Some(digest) = &reference.digest {
             return Ok(digest.clone());
         }
-        let (name, login) = (reference.to_string(), docker::login(&reference.host).await?);
+        let name = reference.to_string();
         let tag = reference.tag.as_deref().unwrap_or_default();
-        match (manifest(&mut self.open(reference, &login)?, tag).await, self.kept(&name)) {
+        match (manifest(&mut self.open(reference)?, tag).await, self.kept(&name)) {
             (Ok(manifest), _) => {
                 self.keep(&format!("sha256-{}", sha256(&manifest)), &manifest)?;
                 self.keep(&name, &manifest).map(|()| sha256(&manifest))
@@ -62,9 +62,8 @@ impl PluginRegistries {
 
     /// The plugin's file, if it is whole and, where that is required, signed.
     pub async fn pull(&self, reference: &Reference) -> Result<Vec<u8>> {
-        let (digest, login) =
-            (self.resolve(reference).await?, docker::login(&reference.host).await?);
-        let mut registry = self.open(reference, &login)?;
+        let digest = self.resolve(reference).await?;
+        let mut registry = self.open(reference)?;
         let pull = async {
             self.check_signature(&mut registry, &digest).await?;
             let name = format!("sha256:{digest}");
@@ -108,8 +107,8 @@ impl PluginRegistries {
             "config": descriptor(CONFIG, &config),
             "layers": [layer],
         });
-        let (manifest, login) = (manifest.to_string(), docker::login(&reference.host).await?);
-        let mut registry = self.open(reference, &login)?;
+        let manifest = manifest.to_string();
+        let mut registry = self.open(reference)?;
         let push = async {
             registry.put_blob(file).await?;
             registry.put_blob(&config).await?;
@@ -118,8 +117,9 @@ impl PluginRegistries {
         push.await.map(|()| sha256(&manifest)).map_err(|failure| about(reference, failure))
     }
 
-    fn open<'a>(&'a self, at: &Reference, login: &'a Option<Login>) -> Result<Registry<'a>> {
-        Registry::new(&self.fetcher, (&at.host, &at.path), at.is_loopback(), login.as_ref())
+    fn open<'a>(&'a self, at: &'a Reference) -> Result<Registry<'a>> {
+        let login = LoginSource::Docker { host: &at.host, found: OnceCell::new() };
+        Registry::new(&self.fetcher, (&at.host, &at.path), at.is_loopback(), login)
     }
 
     /// A kept signature is checked again, since the site's keys may have changed.
