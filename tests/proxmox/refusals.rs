@@ -1,30 +1,8 @@
 //! What planning names before anything is changed.
 
-use poolwright_sim::Pve;
+use poolwright_sim::{POOL_SCOPED, Pve};
 
 use crate::fixture::{Fixture, WORKER, on_each_version};
-
-const ON_VMS: &[&str] = &[
-    "VM.Allocate",
-    "VM.Audit",
-    "VM.Config.CDROM",
-    "VM.Config.CPU",
-    "VM.Config.Cloudinit",
-    "VM.Config.Disk",
-    "VM.Config.HWType",
-    "VM.Config.Memory",
-    "VM.Config.Network",
-    "VM.Config.Options",
-    "VM.PowerMgmt",
-];
-
-const POOL_SCOPED: [(&str, &[&str]); 5] = [
-    ("/pool/k8s", ON_VMS),
-    ("/vms/9001", &["VM.Audit", "VM.Clone"]),
-    ("/storage/local-lvm", &["Datastore.AllocateSpace"]),
-    ("/sdn/zones/localnetwork/vmbr0", &["SDN.Use"]),
-    ("/nodes", &["Sys.Audit"]),
-];
 
 fn in_pool(fixture: &Fixture) {
     fixture.site.add_pool("k8s");

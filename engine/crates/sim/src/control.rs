@@ -26,6 +26,29 @@ pub(crate) fn host_mut<'a>(world: &'a mut World, name: &str) -> &'a mut Host {
     world.hosts.get_mut(name).unwrap_or_else(|| panic!("there is no host {name}"))
 }
 
+const ON_VMS: &[&str] = &[
+    "VM.Allocate",
+    "VM.Audit",
+    "VM.Config.CDROM",
+    "VM.Config.CPU",
+    "VM.Config.Cloudinit",
+    "VM.Config.Disk",
+    "VM.Config.HWType",
+    "VM.Config.Memory",
+    "VM.Config.Network",
+    "VM.Config.Options",
+    "VM.PowerMgmt",
+];
+
+/// For [`Sim::set_privileges`]: the least that builds a cluster in the resource pool `k8s`.
+pub const POOL_SCOPED: [(&str, &[&str]); 5] = [
+    ("/pool/k8s", ON_VMS),
+    ("/vms/9001", &["VM.Audit", "VM.Clone"]),
+    ("/storage/local-lvm", &["Datastore.AllocateSpace"]),
+    ("/sdn/zones/localnetwork/vmbr0", &["SDN.Use"]),
+    ("/nodes", &["Sys.Audit"]),
+];
+
 /// Faults.
 impl Sim {
     /// Replaces the fault profile. Injections count from here.

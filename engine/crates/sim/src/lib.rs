@@ -29,6 +29,7 @@ use poolwright_proxmox::{ProxmoxCredentials, ProxmoxSite, Trust};
 use tokio::net::TcpListener;
 use url::Url;
 
+pub use control::POOL_SCOPED;
 pub use faults::{Age, Effect, Faults, Injection};
 pub use guests::{Limits, Node, Step, Violation, talos_rules};
 pub use ipnet::IpNet;

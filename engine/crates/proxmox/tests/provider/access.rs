@@ -5,32 +5,9 @@ use poolwright_model::provider::{Provider, Sighting};
 use poolwright_proxmox::ProxmoxHardware;
 use poolwright_proxmox::{Proxmox, format_fingerprint, presented_certificate};
 use poolwright_proxmox::{ProxmoxCredentials, ProxmoxSite, Trust};
-use poolwright_sim::{Faults, Options, Sim, USER};
+use poolwright_sim::{Faults, Options, POOL_SCOPED, Sim, USER};
 
 use crate::rig::{Rig, Subject};
-
-pub fn limit_to_pool(sim: &Sim) {
-    let on_vms = [
-        "VM.Allocate",
-        "VM.Audit",
-        "VM.Config.CDROM",
-        "VM.Config.CPU",
-        "VM.Config.Cloudinit",
-        "VM.Config.Disk",
-        "VM.Config.HWType",
-        "VM.Config.Memory",
-        "VM.Config.Network",
-        "VM.Config.Options",
-        "VM.PowerMgmt",
-    ];
-    sim.set_privileges(&[
-        ("/pool/k8s", &on_vms),
-        ("/vms/9001", &["VM.Audit", "VM.Clone"]),
-        ("/storage/local-lvm", &["Datastore.AllocateSpace"]),
-        ("/sdn/zones/localnetwork/vmbr0", &["SDN.Use"]),
-        ("/nodes", &["Sys.Audit"]),
-    ]);
-}
 
 fn connect(sim: &Sim, site: &ProxmoxSite) -> Proxmox {
     Proxmox::new(site, &Grants::default(), sim.artefacts()).unwrap()
@@ -145,7 +122,7 @@ async fn a_wrong_password_or_token_is_sent_once_and_never_shown() {
 async fn a_vm_that_the_token_cannot_see_is_not_taken_for_deleted() {
     let rig = Rig::start().await;
     rig.sim.add_pool("k8s");
-    limit_to_pool(&rig.sim);
+    rig.sim.set_privileges(&POOL_SCOPED);
     let subject = Subject::new(1, "pve1", |h| {
         h.edit_proxmox(|options| options.resource_pool = Some("k8s".into()))
     });

@@ -210,7 +210,7 @@ async fn a_stranger_who_takes_the_id_during_a_kill_is_left_alone() {
         let mut rig = Rig::start().await;
         rig.sim.add_pool("k8s");
         if hidden {
-            crate::access::limit_to_pool(&rig.sim);
+            rig.sim.set_privileges(&poolwright_sim::POOL_SCOPED);
         }
         let subject = Subject::new(1, "pve1", |h| {
             h.edit_proxmox(|options| options.resource_pool = Some("k8s".into()))
