@@ -23,6 +23,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
+use crate::api::tls::parse_fingerprint;
 use crate::options::KEY;
 use crate::{
     Proxmox, ProxmoxCredentials, ProxmoxSite, Trust, format_fingerprint, presented_certificate,
@@ -58,9 +59,7 @@ pub struct Flags {
 }
 
 fn fingerprint(text: &str) -> Result<[u8; 32], &'static str> {
-    let mut digest = [0; 32];
-    let read = hex::decode_to_slice(text.trim().replace(':', ""), &mut digest);
-    read.map(|()| digest).map_err(|_| "expected 32 pairs of hex digits")
+    parse_fingerprint(text).ok_or("expected 32 pairs of hex digits")
 }
 
 #[async_trait(?Send)]

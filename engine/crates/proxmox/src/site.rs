@@ -11,9 +11,11 @@ use poolwright_provider_kit::{Check, Environment, web_url};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
-use url::{Host, Url};
+use url::Url;
 
 use crate::Proxmox;
+use crate::api::is_loopback;
+use crate::api::tls::parse_fingerprint;
 
 const MOST_ENDPOINTS: usize = 64;
 
@@ -175,10 +177,7 @@ pub fn read(check: &mut dyn Check, keys: Keys, environment: Environment) -> Opti
 }
 
 fn fingerprint(text: &str) -> Result<[u8; 32], &'static str> {
-    let mut digest = [0; 32];
-    hex::decode_to_slice(text.trim().replace(':', ""), &mut digest)
-        .map(|()| digest)
-        .map_err(|_| "expected a SHA-256 fingerprint: 32 pairs of hex digits")
+    parse_fingerprint(text).ok_or("expected a SHA-256 fingerprint: 32 pairs of hex digits")
 }
 
 fn credentials(
@@ -244,12 +243,7 @@ fn password(
 /// People paste the address of the web interface or of `/api2/json`, so any path is dropped.
 fn endpoint(text: &str) -> Result<Url, &'static str> {
     let mut url = web_url(text).ok_or("expected a URL such as `https://pve1:8006`")?;
-    let loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    if url.scheme() == "http" && !loopback {
+    if url.scheme() == "http" && !is_loopback(&url) {
         return Err("plain HTTP would send the credentials unencrypted; use `https://`");
     }
     if !url.username().is_empty() || url.password().is_some() {

@@ -224,7 +224,7 @@ impl Upload<'_> {
     }
 }
 
-fn is_loopback(endpoint: &Url) -> bool {
+pub fn is_loopback(endpoint: &Url) -> bool {
     match endpoint.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

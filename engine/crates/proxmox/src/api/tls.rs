@@ -47,6 +47,11 @@ pub fn format_fingerprint(fingerprint: &[u8; 32]) -> String {
     fingerprint.map(|byte| format!("{byte:02X}")).join(":")
 }
 
+/// With or without the colons.
+pub fn parse_fingerprint(text: &str) -> Option<[u8; 32]> {
+    hex::FromHex::from_hex(text.trim().replace(':', "")).ok()
+}
+
 #[allow(deprecated, reason = "ring is the one TLS backend in the tree")]
 fn cryptography() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
