@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::try_join_all;
-use poolwright_model::Failure;
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::wit::common::{self, Inventory};
-use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -16,6 +14,7 @@ use crate::devices::Mappings;
 use crate::prerequisites::Offer;
 use crate::privileges::Permissions;
 use crate::tags::TagRules;
+use crate::version::Version;
 use crate::vm::Vm;
 use crate::{MemoryPolicy, Proxmox};
 
@@ -35,9 +34,6 @@ pub struct Catalogue {
     /// Set once the uploads that were under way when this was gathered have ended.
     pub copies_settled: OnceCell<()>,
 }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u32, pub u32);
 
 pub struct Host {
     pub name: String,
@@ -90,29 +86,6 @@ impl Host {
         host.storages.sort_by(|a, b| a.storage.cmp(&b.storage));
         host.bridges.sort_by(|a, b| a.iface.cmp(&b.iface));
         Ok((host, vms))
-    }
-}
-
-impl Version {
-    async fn read(api: &Api) -> Outcome<Self> {
-        #[derive(Deserialize)]
-        struct Answer {
-            version: String,
-        }
-        let Answer { version } = api.get("/version", Params::none()).await?;
-        let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-        let found = Self(numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-        if found < Self(8, 1) {
-            let message = format!("Proxmox VE {found} is too old; the engine needs 8.1 or later");
-            return Err(Failure::site(message).into());
-        }
-        Ok(found)
-    }
-}
-
-impl std::fmt::Display for Version {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
     }
 }
 

@@ -23,6 +23,7 @@ mod shared;
 mod site;
 mod survey;
 mod tags;
+mod version;
 mod vm;
 mod vmids;
 
@@ -94,7 +95,7 @@ impl Proxmox {
     /// they can already.
     pub async fn commands_for_missing_privileges(&self) -> Result<Vec<String>> {
         let catalogue = Catalogue::gather(self, BTreeSet::new()).await?;
-        Ok(privileges::setup_commands(&catalogue))
+        Ok(privileges::setup_commands(&catalogue.permissions, catalogue.version))
     }
 
     /// A catalogue that knows the template of `hardware`, if there is one.

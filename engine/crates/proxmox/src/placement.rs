@@ -9,11 +9,12 @@ use poolwright_model::wit::placing::DiskDemand;
 
 use crate::CloneMode;
 use crate::api::wire::{Resource, Storage};
-use crate::catalogue::{Catalogue, Host, Version, is_called};
+use crate::catalogue::{Catalogue, Host, is_called};
 use crate::options::ProxmoxGrants;
 use crate::options::{Balloon, PciDevice, ProxmoxHardware, ScsiController};
 use crate::route::Route;
 use crate::shared::image::Content;
+use crate::version::Version;
 use crate::vm::{Drive, Vm, disks, firmware, pci};
 
 /// About what a cloud image or an installer writes. Planning fetches nothing, so it cannot know.

@@ -7,7 +7,7 @@ use poolwright_model::text::sha256;
 
 use crate::api::wire::Number;
 use crate::api::{Api, Outcome, Params};
-use crate::catalogue::{Catalogue, Version};
+use crate::version::Version;
 
 const ROLE: &str = "Poolwright";
 
@@ -210,15 +210,14 @@ impl<'a> MissingPrivileges<'a> {
 
 /// The commands that make a role for building clusters from templates, and grant it wherever
 /// something is missing.
-pub fn setup_commands(catalogue: &Catalogue) -> Vec<String> {
-    let more = ["VM.Clone", "VM.Config.Cloudinit", "VM.Migrate", to_ask_agent(catalogue.version)];
+pub fn setup_commands(permissions: &Permissions, version: Version) -> Vec<String> {
+    let more = ["VM.Clone", "VM.Config.Cloudinit", "VM.Migrate", to_ask_agent(version)];
     let needs: [(&str, &[&str]); 4] = [
         ("/vms", &[&TO_CREATE[..], &more].concat()),
         ("/storage", &["Datastore.AllocateSpace", "Datastore.Audit"]),
         ("/sdn/zones", &["SDN.Use"]),
         ("/nodes", &["Sys.Audit"]),
     ];
-    let permissions = &catalogue.permissions;
     let all: BTreeSet<&str> = needs.iter().flat_map(|(_, needed)| *needed).copied().collect();
     let (mut roles, mut grants) = (BTreeSet::new(), Vec::new());
     for (path, needed) in needs {

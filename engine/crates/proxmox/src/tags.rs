@@ -1,13 +1,14 @@
 //! Which tags the credentials may add to a VM or take off it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use poolwright_model::Problem;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::api::wire::Resource;
 use crate::api::{Api, Error, Outcome, Params};
-use crate::catalogue::Catalogue;
+use crate::privileges::Permissions;
 
 /// What lifts every restriction, on `/`.
 pub const PRIVILEGE: &str = "Sys.Modify";
@@ -38,19 +39,23 @@ struct DatacenterOptions {
 }
 
 impl TagRules {
-    pub async fn read(api: &Api, catalogue: &Catalogue) -> Outcome<Self> {
-        if catalogue.permissions.has("/", PRIVILEGE) {
+    pub async fn read(
+        api: &Api,
+        permissions: &Permissions,
+        guests: &BTreeMap<u32, Resource>,
+    ) -> Outcome<Self> {
+        if permissions.has("/", PRIVILEGE) {
             return Ok(Self::default());
         }
         let options: DatacenterOptions = api.get("/cluster/options", Params::none()).await?;
         let allowed = options.allowed_tags;
-        if catalogue.permissions.has("/", "Sys.Audit") {
+        if permissions.has("/", "Sys.Audit") {
             let free = options.user_tag_access["user-allow"].as_str().is_none_or(|m| m == "free");
             let others = if free { Verdict::Allowed } else { Verdict::Restricted };
             return Ok(Self { allowed, restricted: options.registered_tags, others });
         }
         // Proxmox lists each tag of a visible guest as allowed, unless it is not.
-        let in_use = catalogue.guests.values().flat_map(|guest| split(&guest.tags));
+        let in_use = guests.values().flat_map(|guest| split(&guest.tags));
         let restricted = in_use.filter(|tag| !allowed.contains(*tag)).map(str::to_owned).collect();
         Ok(Self { allowed, restricted, others: Verdict::Unknown })
     }

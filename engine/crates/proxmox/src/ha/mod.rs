@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::outlook::{AllowedHosts, Outlook};
 use crate::api::{Api, Outcome, Params};
-use crate::catalogue::Version;
+use crate::version::Version;
 use crate::vm::mark;
 
 pub const RESOURCES: &str = "/cluster/ha/resources";

@@ -57,7 +57,7 @@ pub async fn take(proxmox: &Proxmox, scope: &Scope<'_>) -> Outcome<Snapshot> {
     let hardware: Vec<&Hardware> = pools.iter().flat_map(|pool| pool.every_hardware()).collect();
     let mut catalogue = Catalogue::gather(proxmox, template_names(&hardware)).await?;
     let (tag_rules, images, resource_pools, ids) = futures::try_join!(
-        TagRules::read(api, &catalogue),
+        TagRules::read(api, &catalogue.permissions, &catalogue.guests),
         read_images(api, &catalogue, owner, uses_files(scope, &pools)),
         pool::list(api, owner),
         read_ids(proxmox, &catalogue, scope, &pools),
