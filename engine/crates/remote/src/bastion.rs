@@ -12,8 +12,8 @@ use russh::keys::known_hosts::known_host_keys;
 use russh::keys::{PublicKey, load_secret_key};
 use tokio::sync::Mutex;
 
-use crate::dialer::{Stream, authority, direct, timed_out};
 use crate::handshake::{Greeting, Session, fingerprint, greet, log_in, log_in_with_agent};
+use crate::tcp::{Stream, authority, direct, timed_out};
 use crate::waiting::Transient;
 
 const FORWARD: Duration = Duration::from_secs(15);

@@ -12,7 +12,7 @@ use russh::keys::{
     Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate,
 };
 
-use crate::dialer::Stream;
+use crate::tcp::Stream;
 use crate::waiting::{Transient, within};
 
 const HANDSHAKE: Duration = Duration::from_secs(30);

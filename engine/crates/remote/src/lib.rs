@@ -15,14 +15,16 @@ mod plugins;
 mod registry;
 mod ssh;
 pub mod talos;
+mod tcp;
 mod unpack;
 mod waiting;
 
 pub use charts::local_chart;
-pub use dialer::{Dialer, Stream};
+pub use dialer::Dialer;
 pub use fetcher::{Fetcher, Login};
 pub use fleet::Remote;
 pub use kubernetes::{Credentials, reduce_kubeconfig};
 pub use plugins::PluginRegistries;
 pub use ssh::keys::{check_ssh_key, fingerprint};
 pub use talos::talosconfig::talos_login;
+pub use tcp::Stream;

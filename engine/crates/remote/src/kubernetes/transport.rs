@@ -18,7 +18,8 @@ use rustls::pki_types::ServerName;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 
-use crate::dialer::{Dialer, authority};
+use crate::dialer::Dialer;
+use crate::tcp::authority;
 use crate::waiting::{Transient, within};
 
 /// In every API server's certificate, whatever address it is reached at.

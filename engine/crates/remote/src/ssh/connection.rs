@@ -14,8 +14,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
 use super::keys;
-use crate::dialer::{Dialer, authority};
+use crate::dialer::Dialer;
 use crate::handshake::{Greeting, Session, fingerprint, greet, log_in, log_in_with_agent};
+use crate::tcp::authority;
 use crate::waiting::{Transient, within};
 
 const PARALLEL_ATTEMPTS: usize = 64;
