@@ -14,11 +14,10 @@ use poolwright_model::text::sha256;
 use poolwright_model::wit::guarding::PlannedMachine;
 use poolwright_model::{Failure, Labels, Result, oci};
 use poolwright_runner::{
-    Approval, Document, Instances, Operator, Order, Outcome, Override, Planned, Runner, SavedPlan,
-    Source, refuse_denied,
+    Approval, Document, Operator, Order, Outcome, Override, Planned, Runner, SavedPlan, Source,
+    refuse_denied,
 };
 use poolwright_view::{steps, timeline};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -30,40 +29,10 @@ use crate::quota::{Meter, Reservation};
 use crate::records::{Claim, Details};
 use crate::share::Log;
 use crate::tenant::Tenant;
+use crate::work::{Proposal, Work};
 
 /// A scheduled backup holds its cluster's lock.
 const LONGEST_BACKUP: Duration = Duration::from_secs(900);
-
-/// What is left to do for a run.
-#[derive(Serialize, Deserialize)]
-pub enum Work {
-    Plan(Box<Submission>),
-    Apply(Box<Proposal>),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Proposal {
-    digest: String,
-    summary: Summary,
-    /// None only for a `destroy` that the first release planned.
-    saved: Option<SavedPlan>,
-    /// The machines that existed when the first change was about to be made. None before that.
-    begun_with: Option<Instances>,
-    /// Who asked for the plan.
-    #[serde(default)]
-    requester: String,
-    #[serde(default)]
-    pub overriding: Option<Override>,
-    /// It came with a document, which later runs and checks go by.
-    #[serde(default)]
-    brings_document: bool,
-    /// The name of the backup that it restores.
-    #[serde(default)]
-    backup: Option<String>,
-    /// The version of each stored secret that it would put on machines.
-    #[serde(default)]
-    secrets: Labels,
-}
 
 pub struct Job {
     pub server: Arc<Server>,

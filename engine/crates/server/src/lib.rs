@@ -18,6 +18,7 @@ mod share;
 mod tenant;
 mod watch;
 mod webhook;
+mod work;
 mod worker;
 
 use std::net::TcpListener;

@@ -11,8 +11,8 @@ use sqlx::{query, query_scalar};
 use super::Records;
 use crate::api::{Approval, Phase, Review, Run};
 use crate::error::{Answer, Error};
-use crate::job::Work;
 use crate::people::{Caller, Role};
+use crate::work::Work;
 
 const LONGEST_REASON: usize = 500;
 

@@ -13,8 +13,8 @@ use uuid::Uuid;
 use super::{Details, Records, audit};
 use crate::api::{LogLine, Phase, Review};
 use crate::error::{Answer, Error};
-use crate::job::Work;
 use crate::people::{Actor, Person};
+use crate::work::Work;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {

@@ -12,8 +12,8 @@ use uuid::Uuid;
 use super::Records;
 use crate::api::{Events, Phase, Run, Submission};
 use crate::error::{Answer, Error};
-use crate::job::Work;
 use crate::people::{Caller, Role};
+use crate::work::Work;
 
 const MOST_QUEUED: i64 = 50;
 const MOST_WAITING: i64 = 1000;
