@@ -14,7 +14,6 @@ mod endpoint;
 mod facts;
 mod graph;
 mod guards;
-mod guests;
 mod health;
 mod hooks;
 mod limits;

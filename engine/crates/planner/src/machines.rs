@@ -17,7 +17,7 @@ use poolwright_model::{Labels, Problem};
 use uuid::Builder;
 
 use crate::neighbours::Neighbours;
-use crate::placement::offers;
+use crate::placement::hands_out;
 use crate::request::Request;
 use crate::roster::{Known, Roster};
 
@@ -262,7 +262,7 @@ pub fn outdated(pool: &Pool, known: &Known<'_>, host: Option<&Host>) -> Vec<Diff
     if host.is_some_and(|host| !pool.admits(host)) {
         differs("hosts", known.host().to_owned(), "a host that the pool allows".to_owned());
     }
-    if !offers(pool, machine.address()) {
+    if !hands_out(pool, machine.address()) {
         let address = machine.address().map_or("discovered".to_owned(), |a| a.to_string());
         differs("addresses", address, "one of the pool's".to_owned());
     }

@@ -80,6 +80,14 @@ impl Known<'_> {
         }
     }
 
+    /// Whether the instance lives on, and needs another host.
+    pub fn is_evacuated(&self, request: &Request<'_>) -> bool {
+        request.evacuated() == Some(self.host())
+            && self.condemned.is_none()
+            && self.unseen().is_none()
+            && self.record.phase() > Phase::Creating
+    }
+
     /// The ways on from a machine that cannot be seen.
     pub fn if_unseen(&self) -> String {
         format!(
