@@ -3,6 +3,7 @@
 mod abandoned;
 mod addons;
 mod backup;
+mod contact;
 mod drive;
 mod handover;
 mod health;
