@@ -16,10 +16,11 @@ use serde_json::{Map, Value};
 use sqlx::query_as;
 use uuid::Uuid;
 
-use crate::database::{Location, OrFail};
+use crate::column::encode;
+use crate::database::{Location, OrFail, READING};
 use crate::lease::Lease;
 use crate::record::{self, Unreadable, numbered};
-use crate::store::{READING, Rows, Store, encode};
+use crate::store::{Rows, Store};
 use crate::vault;
 
 #[derive(Clone)]
@@ -270,4 +271,10 @@ impl Lease {
         *cached = Some(data_key);
         Ok(())
     }
+}
+
+/// For an export or a backup in a format that this release does not know.
+pub(crate) fn newer() -> Failure {
+    Failure::state("it was written by a newer release of Poolwright")
+        .help("use that release or a later one")
 }

@@ -19,6 +19,8 @@ use uuid::Uuid;
 
 pub type Transaction = sqlx::Transaction<'static, Any>;
 
+pub(crate) const READING: &str = "reading the state";
+pub(crate) const WRITING: &str = "writing the state";
 const FILE: &str = "state.db";
 const PATIENCE: &str = "PRAGMA busy_timeout = 30000";
 

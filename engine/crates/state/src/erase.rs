@@ -4,9 +4,9 @@ use poolwright_model::Result;
 use serde_json::{Map, Value};
 use sqlx::{AssertSqlSafe, query, query_as, query_scalar, raw_sql};
 
-use crate::database::{Database, OrFail};
+use crate::column::encode;
+use crate::database::{Database, OrFail, READING, WRITING};
 use crate::record::erase_addons;
-use crate::store::{READING, WRITING, encode};
 
 /// Neither a record's format nor its serial changes, so this needs no lock and makes no plan stale.
 pub(crate) async fn stored_addons(database: &Database) -> Result<()> {

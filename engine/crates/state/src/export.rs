@@ -4,8 +4,7 @@ use poolwright_model::{Failure, Result};
 use poolwright_secrets::KeySource;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::backup;
-use crate::contents::Contents;
+use crate::contents::{Contents, newer};
 use crate::lease::Lease;
 use crate::store::Store;
 use crate::vault::slowly;
@@ -45,10 +44,10 @@ impl Store {
 async fn open(bytes: &[u8], passphrase: &SecretString) -> Result<Contents> {
     let foreign = || Failure::invalid("it was not made by `engine state export`");
     let rest = bytes.strip_prefix(MAGIC.as_bytes()).ok_or_else(foreign)?;
-    let sealed = rest.strip_prefix(FORMAT.as_bytes()).ok_or_else(backup::newer)?.to_vec();
+    let sealed = rest.strip_prefix(FORMAT.as_bytes()).ok_or_else(newer)?.to_vec();
     let source = KeySource::Passphrase(passphrase.clone());
     let plain = slowly(move || source.open(&[MAGIC, FORMAT], &sealed)).await?;
-    Contents::decode(plain.expose_secret()).ok_or_else(backup::newer)
+    Contents::decode(plain.expose_secret()).ok_or_else(newer)
 }
 
 async fn import(lease: &Lease, mut export: Contents) -> Result<()> {

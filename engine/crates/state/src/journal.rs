@@ -10,10 +10,10 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, query};
 
-use crate::database::OrFail;
+use crate::column::encode;
+use crate::database::{OrFail, WRITING};
 use crate::lease::Lease;
 use crate::record::numbered;
-use crate::store::{WRITING, encode};
 use crate::vault;
 
 pub(crate) type Statement = Query<'static, Any, AnyArguments>;

@@ -9,12 +9,10 @@ use poolwright_secrets::DataKey;
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 use uuid::Uuid;
 
-use crate::database::{OrFail, Transaction};
+use crate::column::{decode, encode, time};
+use crate::database::{OrFail, READING, Transaction, WRITING};
 use crate::holder::Holder;
-use crate::store::{READING, Store, WRITING, decode, encode, time};
-
-/// How long a lock outlasts the last sign of life of a holder on another machine.
-pub const LEASE: Duration = Duration::from_secs(30);
+use crate::store::Store;
 
 /// The leases of this process that have been neither released nor dropped.
 fn alive() -> MutexGuard<'static, BTreeSet<String>> {

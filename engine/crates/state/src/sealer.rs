@@ -8,14 +8,12 @@ use poolwright_secrets::DataKey;
 use secrecy::ExposeSecret;
 use sqlx::{query, query_scalar};
 
-use crate::database::OrFail;
-use crate::store::{READING, Store, WRITING};
-use crate::vault::slowly;
+use crate::database::{OrFail, READING, WRITING};
+use crate::store::Store;
+use crate::vault::{NO_TENANT, slowly};
 
 const PREFIX: &str = "sealed:";
 const FILE: [&str; 1] = ["part of a file"];
-/// No tenant has this name. Its data keys are wrapped and rotated as a cluster's are.
-pub(crate) const NO_TENANT: &str = "";
 
 /// Has at least one key.
 #[derive(Clone)]

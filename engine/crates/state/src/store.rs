@@ -1,26 +1,31 @@
 //! Opening the state, and everything that reads it without a lock.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolwright_model::failure::Doing;
 use poolwright_model::state::State;
 use poolwright_model::{Failure, Result};
-use poolwright_secrets::KeySource;
-use serde::de::DeserializeOwned;
+use poolwright_secrets::{DataKey, KeySource};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, query_as, query_scalar};
 
-use crate::database::{Database, Location, OrFail, Tables};
+use crate::column::{decode, time};
+use crate::database::{Database, Location, OrFail, READING, Tables};
 use crate::erase;
 use crate::holder::Holder;
-use crate::lease::LEASE;
 use crate::record::{self, Unreadable};
-use crate::vault::Unwrapped;
 
 const TABLES: Tables = Tables { name: "state", migrations: &[include_str!("tables.sql")] };
-pub(crate) const READING: &str = "reading the state";
-pub(crate) const WRITING: &str = "writing the state";
+
+/// How long a lock outlasts the last sign of life of a holder on another machine.
+pub const LEASE: Duration = Duration::from_secs(30);
+
+/// By tenant and cluster, the wrapped key that a passphrase last opened, and what was in it.
+/// Stretching a passphrase is slow on purpose, and a command reads many secrets.
+pub(crate) type Unwrapped =
+    Arc<tokio::sync::Mutex<HashMap<(String, String), (Vec<u8>, Arc<DataKey>)>>>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -178,20 +183,4 @@ impl Rows {
         let machines = machines.collect::<Result<_, Unreadable>>()?;
         Ok(State { serial: self.serial, cluster, machines })
     }
-}
-
-pub(crate) fn time(milliseconds: i64) -> Result<Timestamp> {
-    Timestamp::from_second(milliseconds / 1000).doing(READING)
-}
-
-pub(crate) fn encode(record: &impl Serialize) -> Result<String> {
-    serde_json::to_string(record).doing(WRITING)
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(what: &str, record: &str) -> Result<T> {
-    serde_json::from_str(record).map_err(|error| {
-        Failure::caused(format!("the state's record of {what} is damaged"), &error)
-            .kind(poolwright_model::FailureKind::State)
-            .help("restore it with `engine state import`")
-    })
 }

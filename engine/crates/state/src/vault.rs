@@ -1,6 +1,5 @@
 //! Data keys, and the secrets that they seal.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use poolwright_model::failure::Doing;
@@ -10,14 +9,11 @@ use poolwright_secrets::{DataKey, KeySource};
 use secrecy::ExposeSecret;
 use sqlx::{query, query_as, query_scalar};
 
-use crate::database::OrFail;
-use crate::sealer::NO_TENANT;
-use crate::store::{READING, Store, WRITING};
+use crate::database::{OrFail, READING, WRITING};
+use crate::store::Store;
 
-/// By tenant and cluster, the wrapped key that a passphrase last opened, and what was in it.
-/// Stretching a passphrase is slow on purpose, and a command reads many secrets.
-pub(crate) type Unwrapped =
-    Arc<tokio::sync::Mutex<HashMap<(String, String), (Vec<u8>, Arc<DataKey>)>>>;
+/// No tenant has this name. Its data keys are wrapped and rotated as a cluster's are.
+pub(crate) const NO_TENANT: &str = "";
 
 impl Store {
     pub async fn secret(
@@ -29,14 +25,6 @@ impl Store {
         let Some(sealed) = self.sealed(tenant, cluster, key).await? else { return Ok(None) };
         let lost = || Failure::state(format!("the state has lost the data key of `{cluster}`"));
         open(&*self.data_key(tenant, cluster).await?.ok_or_else(lost)?, key, &sealed).map(Some)
-    }
-
-    /// Fails if the cluster's secrets could not be read or written with this store's key.
-    pub async fn check_key(&self, tenant: &str, cluster: &str) -> Result<()> {
-        match self.data_key(tenant, cluster).await? {
-            Some(_) => Ok(()),
-            None => self.check_key_file().await,
-        }
     }
 
     /// Wraps every data key with `new` instead, and says how many clusters have one. No engine may be

@@ -222,15 +222,16 @@ on_both! {
         let path = place.folder.path().join("key");
         std::fs::remove_file(&path).unwrap();
         for name in [NAME, "second"] {
-            assert!(store.check_key(TENANT, name).await.unwrap_err().message.contains("is missing"));
             let lease = store.lock(TENANT, name, "run").await.unwrap();
-            assert!(lease.save_secrets(&[(token(None), planted())]).await.is_err());
+            let failure = lease.save_secrets(&[(token(None), planted())]).await.unwrap_err();
+            assert!(failure.message.contains("is missing"), "{failure}");
         }
         assert!(!path.exists());
         place.key("key").create_if_missing().unwrap();
         assert!(read(&store, &token(None)).await.unwrap_err().ends_with("is not the key that encrypted it"));
         store.lock(TENANT, NAME, "destroy").await.unwrap().forget_cluster().await.unwrap();
-        store.check_key(TENANT, NAME).await.unwrap();
+        let lease = store.lock(TENANT, NAME, "run").await.unwrap();
+        lease.save_secrets(&[(token(None), planted())]).await.unwrap();
     }
 
     async fn after_a_rotation_only_the_new_key_opens_secrets(place) {

@@ -11,10 +11,10 @@ use sqlx::{query, query_scalar};
 use uuid::Uuid;
 
 use super::{Backup, BackupWriter, Blocks, Draft, Wrapper};
-use crate::database::{OrFail, Tables};
+use crate::database::{OrFail, READING, Tables, WRITING};
 use crate::journal::Statement;
 use crate::lease::Lease;
-use crate::store::{READING, Store, WRITING};
+use crate::store::Store;
 
 /// Made when they are first needed. An earlier release never looks at them.
 const TABLES: Tables = Tables { name: "state's backup", migrations: &[include_str!("tables.sql")] };

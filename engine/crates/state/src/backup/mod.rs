@@ -9,8 +9,8 @@ mod writer;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use poolwright_model::Result;
 use poolwright_model::text::sha256;
-use poolwright_model::{Failure, Result};
 use poolwright_secrets::{DataKey, KeySource};
 
 pub use file::BackupFile;
@@ -78,9 +78,4 @@ impl Wrapper {
 /// Tells a damaged header from a wrong passphrase.
 fn checksum(wrapped: &[u8]) -> Vec<u8> {
     sha256(wrapped).into_bytes()
-}
-
-pub(crate) fn newer() -> Failure {
-    Failure::state("it was written by a newer release of Poolwright")
-        .help("use that release or a later one")
 }

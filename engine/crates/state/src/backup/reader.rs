@@ -10,8 +10,8 @@ use poolwright_secrets::{DataKey, KeySource, Stream};
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
-use super::{Blocks, CONTENTS, END, FORMAT, MAGIC, PIECE, SNAPSHOT, Wrapper, checksum, newer};
-use crate::contents::Contents;
+use super::{Blocks, CONTENTS, END, FORMAT, MAGIC, PIECE, SNAPSHOT, Wrapper, checksum};
+use crate::contents::{Contents, newer};
 use crate::export;
 
 /// A backup that has been verified from its first byte to its last.
