@@ -86,17 +86,13 @@ pub enum Endpoint {
     LoadBalancer(IpAddr),
 }
 
-/// Where a document may name plugins, as JSON pointers, if its lists are this long.
-pub fn plugin_places(guards: usize, extensions: usize) -> impl Iterator<Item = String> {
-    let guards = (0..guards).map(|n| format!("/guards/{n}"));
-    let extensions = (0..extensions).map(|n| format!("/extensions/{n}"));
-    ["/flavour", "/layout"].map(String::from).into_iter().chain(guards).chain(extensions)
-}
-
 impl Cluster {
-    /// Each with its place in the document.
+    /// Each with its place in the document, as a JSON pointer.
     pub fn plugins_mut(&mut self) -> impl Iterator<Item = (String, &mut PluginRef)> {
-        let places = plugin_places(self.guards.len(), self.extensions.len());
+        let guards = (0..self.guards.len()).map(|n| format!("/guards/{n}"));
+        let extensions = (0..self.extensions.len()).map(|n| format!("/extensions/{n}"));
+        let places =
+            ["/flavour", "/layout"].map(String::from).into_iter().chain(guards).chain(extensions);
         let main = [&mut self.flavour, &mut self.layout].into_iter();
         places.zip(main.chain(&mut self.guards).chain(&mut self.extensions))
     }
