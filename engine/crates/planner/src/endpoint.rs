@@ -1,14 +1,13 @@
-//! Gives an endpoint to a running cluster that has none, and follows its public address.
-
-use std::net::IpAddr;
+//! Which endpoints a cluster may have, and how one is added to a running cluster.
 
 use poolwright_model::Problem;
-use poolwright_model::blueprint::extra;
+use poolwright_model::blueprint::{extra, texts};
 use poolwright_model::wit::bootstrap::EndpointKind;
+use poolwright_model::wit::offers::Served;
 use serde::Deserialize;
 
 use crate::draft::Draft;
-use crate::offers::not_offered;
+use crate::offers::{OTHER_ENDPOINT, declares, not_offered};
 use crate::refusal::BUILT_ON_IT;
 use crate::request::Request;
 
@@ -20,21 +19,34 @@ struct Extra {
     endpoint_help: Option<String>,
 }
 
-/// The endpoint's public address as the run begins, and how often that has changed.
-pub fn public(request: &Request<'_>) -> (Option<IpAddr>, u32) {
-    let now = request.survey.public_endpoint();
-    let changes = request.record().map_or(0, |record| {
-        let has_changed = record.public_endpoint.is_some_and(|before| Some(before) != now);
-        record.public_endpoint_changes.wrapping_add(has_changed.into())
-    });
-    (now, changes)
-}
-
 /// A public address is of no use unless the API's certificate has it.
 pub fn uncertified(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
     let is_certified = extra(&draft.blueprint.extra, "certifies-public-endpoint") == Some(true);
     (request.cluster.public_endpoint.is_some() && !is_certified)
         .then(|| not_offered(request, "serve `endpoint.public`"))
+}
+
+/// A flavour from before the declaration may well serve a VIP, but not without naming its address.
+/// Returns a warning, or the refusal of a cluster that could never come up.
+pub fn doubted_vip(request: &Request<'_>, draft: &Draft<'_>) -> Result<Option<String>, Problem> {
+    let (endpoint, name) = (&draft.facts.endpoint, request.plugins.chain.name());
+    if endpoint.kind != EndpointKind::Vip
+        || declares(&draft.blueprint, "endpoints", Served::Vip).is_some()
+    {
+        return Ok(None);
+    }
+    let recipes = || draft.control_planes().filter_map(|case| Some(&case.new.as_ref()?.recipe));
+    let units = recipes().flat_map(|recipe| &recipe.units).chain(&draft.cluster_units);
+    let steps = units.flat_map(|hashed| &hashed.unit.steps);
+    let is_named = (steps.flat_map(|step| texts(&step.action)))
+        .chain(recipes().flat_map(|recipe| &recipe.boot_data))
+        .any(|text| text.to_string().contains(&endpoint.host));
+    if is_named || request.initialised() || request.options.skip_bootstrap {
+        return Ok(Some(format!("the flavour `{name}` does not say whether it serves a `vip`")));
+    }
+    let message =
+        format!("the flavour `{name}` does not serve a `vip`: no control plane is told of it");
+    Err(Problem::new("/endpoint/vip", message).help(OTHER_ENDPOINT))
 }
 
 /// Whether some nodes use another endpoint than the document's, or may.

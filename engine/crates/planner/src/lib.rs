@@ -112,8 +112,8 @@ fn plan_settled(request: &Request<'_>) -> Result<(Plan, Vec<String>), Refusal> {
     problems.extend(login::refusal(request, &draft));
     problems.extend(scope::upgrade_first(request, &draft));
     problems.extend(neighbours::clashes(request, &draft));
-    problems.extend(offers::undeclared_operation(request, &draft));
-    let doubt = offers::doubted_vip(request, &draft).map_err(|problem| problems.push(problem));
+    problems.extend(rules::undeclared_operation(request, &draft));
+    let doubt = endpoint::doubted_vip(request, &draft).map_err(|problem| problems.push(problem));
     let resources = resource_changes(request, &draft);
     let work = work(request, &draft, &resources);
     Refusal::unless_possible(request.survey, &work, problems, is_unsafe)?;
@@ -250,7 +250,7 @@ fn cluster_record(request: &Request<'_>, draft: &Draft<'_>) -> ClusterRecord {
 }
 
 fn new_record(request: &Request<'_>, blueprint: Blueprint, endpoint: Endpoint) -> ClusterRecord {
-    let (public_endpoint, public_endpoint_changes) = endpoint::public(request);
+    let (public_endpoint, public_endpoint_changes) = request.public_endpoint();
     let (mut spec, mut document) = (request.cluster.clone(), request.document.clone());
     spec.addons.iter_mut().for_each(|addon| addon.content = Content::NotStored);
     erase_contents(&mut document);

@@ -156,7 +156,7 @@ impl<'a> RecipeBuilder<'a> {
                         Some(changes) => format!("{instance}@{changes}"),
                     })
                 }
-                Source::PublicEndpoint => Some(endpoint::public(self.request).1.to_string()),
+                Source::PublicEndpoint => Some(self.request.public_endpoint().1.to_string()),
                 Source::Secret(name) => {
                     let supplied = match declaration(self.blueprint, name).map(|s| &s.source) {
                         Some(SecretSource::Supplied(supplied)) => supplied.name.as_str(),

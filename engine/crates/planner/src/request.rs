@@ -1,6 +1,7 @@
 //! What the planner is given.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use poolwright_model::Labels;
@@ -102,6 +103,16 @@ impl Request<'_> {
     /// Whether the user wants the machine set up again.
     pub(crate) fn reapplies(&self, name: &str) -> bool {
         self.options.reapply.contains(name)
+    }
+
+    /// The endpoint's public address as the run begins, and how often that has changed.
+    pub(crate) fn public_endpoint(&self) -> (Option<IpAddr>, u32) {
+        let now = self.survey.public_endpoint();
+        let changes = self.record().map_or(0, |record| {
+            let has_changed = record.public_endpoint.is_some_and(|before| Some(before) != now);
+            record.public_endpoint_changes.wrapping_add(has_changed.into())
+        });
+        (now, changes)
     }
 
     pub(crate) fn initialised(&self) -> bool {

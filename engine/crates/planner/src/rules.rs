@@ -5,10 +5,12 @@ use poolwright_model::intent::Goal;
 use poolwright_model::plan::Impact;
 use poolwright_model::state::{ClusterRecord, Phase};
 use poolwright_model::wit::bootstrap::Datastore;
+use poolwright_model::wit::offers::Operation;
 use poolwright_model::{Labels, Problem};
 
 use crate::case::{Case, Fate};
 use crate::draft::Draft;
+use crate::offers::{declares, lacks};
 use crate::refound::{RESTORE, all_control_planes_gone};
 use crate::refusal::BUILT_ON_IT;
 use crate::request::Request;
@@ -30,6 +32,20 @@ pub fn broken_by(request: &Request<'_>, draft: &Draft<'_>) -> Vec<Problem> {
         problems.extend(control_plane(request, draft));
     }
     problems
+}
+
+/// Refuses a run whose operation the flavour leaves out of those that it declares.
+pub fn undeclared_operation(request: &Request<'_>, draft: &Draft<'_>) -> Option<Problem> {
+    let wanted = match request.goal {
+        Goal::Backup => Operation::Backup,
+        Goal::Restore { .. } => Operation::Restore,
+        Goal::Renew => Operation::Renew,
+        Goal::Reboot { update_packages: true, .. } => Operation::UpdatePackages,
+        goal if goal.builds() && draft.upgrade_pending(request) => Operation::Upgrade,
+        _ => return None,
+    };
+    (declares(&draft.blueprint, "operations", wanted) == Some(false))
+        .then(|| lacks(request, wanted))
 }
 
 fn machine_rule(request: &Request<'_>, case: &Case<'_>) -> Option<Problem> {

@@ -12,6 +12,7 @@ use poolwright_model::text::suggest;
 
 use crate::abandoned::on_dead_hosts;
 use crate::drafting;
+use crate::placement::visible_inventory;
 use crate::refusal::Refusal;
 use crate::request::Request;
 use crate::roster::{call_roll, no_such_machine};
@@ -148,8 +149,7 @@ fn on_host(request: &Request<'_>, host: &str) -> Result<Vec<String>, Refusal> {
     let roster = call_roll(request)?;
     let there = roster.iter().filter(|(_, known)| known.host() == host && known.exists());
     let names: Vec<_> = there.map(|(name, _)| (*name).to_owned()).collect();
-    let inventory =
-        crate::visible_inventory(request.survey.inventory(), request.grants, &BTreeMap::new());
+    let inventory = visible_inventory(request.survey.inventory(), request.grants, &BTreeMap::new());
     let hosts = || inventory.hosts.iter().map(|host| host.name.as_str());
     if names.is_empty() && !hosts().any(|known| known == host) {
         return Err(Problem::new("", format!("there is no host `{host}`"))
