@@ -1,60 +1,33 @@
 //! OpenStack, as it is registered.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, FromArgMatches};
 use ipnet::IpNet;
-use poolwright_model::Result;
 use poolwright_model::grants::{Grants, allows};
 use poolwright_model::hardware::Network;
-use poolwright_model::provider::{Artefacts, Provider};
 use poolwright_model::provider_keys::ProviderKeys;
 use poolwright_model::site::ProviderSite;
 use poolwright_model::units::AddressRange;
 use poolwright_provider_kit::init::Questions;
 use poolwright_provider_kit::{Check, Environment, Part, PoolExtent, ProviderKind, Variables};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Openstack;
 use crate::init::Flags;
 use crate::options::{
-    GROUP_GRANTS, KEY, OpenstackKeys, OpenstackNetwork, OpenstackOptions, granted_groups,
+    GROUP_GRANTS, KEY, OpenstackKeys, OpenstackNetwork, OpenstackOptions, check_network,
+    check_pool, granted_groups,
 };
+use crate::site;
 
 pub struct OpenstackKind;
-
-#[derive(Debug, Clone)]
-pub struct OpenstackSite {
-    /// A cloud's name in `clouds.yaml`. None: the `OS_*` variables.
-    pub cloud: Option<String>,
-    pub clouds_file: Option<PathBuf>,
-}
-
-impl ProviderSite for OpenstackSite {
-    fn connect(&self, grants: &Grants, artefacts: Arc<dyn Artefacts>) -> Result<Arc<dyn Provider>> {
-        let (cloud, file) = (self.cloud.as_deref(), self.clouds_file.as_deref());
-        Ok(Arc::new(Openstack::new(cloud, file, grants, artefacts)?))
-    }
-}
-
-/// With no `cloud`, the `OS_*` variables are used.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename = "Openstack", rename_all = "kebab-case")]
-struct SiteKeys {
-    /// A cloud's name in `clouds.yaml`.
-    cloud: Option<String>,
-    /// Where `clouds.yaml` is, if not in one of its usual places.
-    clouds_file: Option<String>,
-}
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "only its schema is used")]
 struct InSite {
     /// An OpenStack project.
-    openstack: Option<SiteKeys>,
+    openstack: Option<site::Keys>,
 }
 
 #[derive(JsonSchema)]
@@ -92,9 +65,8 @@ impl ProviderKind for OpenstackKind {
         _: Environment,
         check: &mut dyn Check,
     ) -> Option<Arc<dyn ProviderSite>> {
-        let SiteKeys { cloud, clouds_file } = check.decode("/openstack", written)?;
-        let clouds_file = clouds_file.and_then(|path| check.local("/openstack/clouds-file", &path));
-        Some(Arc::new(OpenstackSite { cloud, clouds_file }))
+        let keys = check.decode("/openstack", written)?;
+        Some(Arc::new(site::read(check, keys)))
     }
 
     fn variables(&self) -> Variables {
@@ -115,23 +87,7 @@ impl ProviderKind for OpenstackKind {
     ) -> Option<Value> {
         let at = format!("{}/{KEY}", pool.path);
         let options: OpenstackOptions = check.decode(&at, written)?;
-        if let Some(public) = &options.public {
-            let at = format!("{at}/public/network");
-            check.grant(&at, "network", &grants.networks, &public.network);
-        }
-        if let Some(index) = options.open_ports.iter().position(|port| port.read().is_none()) {
-            let message =
-                "write a port from 1 to 65535 or a range, as in `443`, `53/udp` or `30000-32767`";
-            check.refuse(format!("{at}/open-ports/{index}"), message);
-        }
-        for name in &options.security_groups {
-            check.grant(
-                &format!("{at}/{GROUP_GRANTS}"),
-                "security group",
-                granted_groups(grants),
-                name,
-            );
-        }
+        check_pool(check, &at, grants, &options);
         Some(json!(options))
     }
 
@@ -144,17 +100,7 @@ impl ProviderKind for OpenstackKind {
     ) -> Option<Value> {
         let at = format!("{path}/{KEY}");
         let options: OpenstackNetwork = check.decode(&at, written)?;
-        if let Some(range) = options.dhcp_range
-            && !(cidr.contains(&range.first()) && cidr.contains(&range.last()))
-        {
-            let message = format!("{range} is not inside the network {cidr}");
-            check.refuse(format!("{at}/dhcp-range"), message);
-        }
-        for (key, name) in [("network", &options.network), ("router", &options.router)] {
-            if let Some(name) = name {
-                check.grant(&format!("{at}/{key}"), "network", &grants.networks, name);
-            }
-        }
+        check_network(check, &at, cidr, grants, &options);
         Some(json!(options))
     }
 

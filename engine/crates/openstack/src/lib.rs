@@ -16,6 +16,7 @@ mod mark;
 mod options;
 mod ports;
 mod shared;
+mod site;
 mod survey;
 mod volumes;
 
@@ -42,12 +43,13 @@ use uuid::Uuid;
 use crate::api::objects::FloatingIp;
 use crate::api::{Api, Clouds};
 use crate::config::{ConfigSources, Entry};
-pub use crate::kind::{OpenstackKind, OpenstackSite};
+pub use crate::kind::OpenstackKind;
 use crate::machine::Work;
 use crate::machine::poller::Poller;
 use crate::machine::supplies::Supplies;
 use crate::options::{OpenstackKeys, ProviderId};
 use crate::shared::{Change, Target, Task};
+pub use crate::site::OpenstackSite;
 use crate::survey::Snapshot;
 
 const IMMOBILE: &str = "only the cloud's operator can move a server to another zone";

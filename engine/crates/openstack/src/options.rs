@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use ipnet::IpNet;
 use poolwright_model::grants::Grants;
 use poolwright_model::hardware::{Hardware, Network, PublicAccess};
 use poolwright_model::units::AddressRange;
+use poolwright_provider_kit::Check;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -154,4 +156,44 @@ pub fn keep_birth_options(made: &Hardware, wanted: &mut Hardware) {
     wanted
         .providers
         .set(KEY, OpenstackOptions { open_ports, security_groups, provider_id, ..made });
+}
+
+pub fn check_pool(check: &mut dyn Check, at: &str, grants: &Grants, options: &OpenstackOptions) {
+    if let Some(public) = &options.public {
+        let at = format!("{at}/public/network");
+        check.grant(&at, "network", &grants.networks, &public.network);
+    }
+    if let Some(index) = options.open_ports.iter().position(|port| port.read().is_none()) {
+        let message =
+            "write a port from 1 to 65535 or a range, as in `443`, `53/udp` or `30000-32767`";
+        check.refuse(format!("{at}/open-ports/{index}"), message);
+    }
+    for name in &options.security_groups {
+        check.grant(
+            &format!("{at}/{GROUP_GRANTS}"),
+            "security group",
+            granted_groups(grants),
+            name,
+        );
+    }
+}
+
+pub fn check_network(
+    check: &mut dyn Check,
+    at: &str,
+    cidr: IpNet,
+    grants: &Grants,
+    options: &OpenstackNetwork,
+) {
+    if let Some(range) = options.dhcp_range
+        && !(cidr.contains(&range.first()) && cidr.contains(&range.last()))
+    {
+        let message = format!("{range} is not inside the network {cidr}");
+        check.refuse(format!("{at}/dhcp-range"), message);
+    }
+    for (key, name) in [("network", &options.network), ("router", &options.router)] {
+        if let Some(name) = name {
+            check.grant(&format!("{at}/{key}"), "network", &grants.networks, name);
+        }
+    }
 }
