@@ -15,6 +15,7 @@ mod machine;
 mod mark;
 mod options;
 mod ports;
+mod service;
 mod shared;
 mod site;
 mod survey;

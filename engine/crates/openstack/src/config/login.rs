@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::api::Service;
+use crate::service::Service;
 
 pub struct Config {
     /// Keystone's v3 API.
