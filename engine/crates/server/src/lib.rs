@@ -4,6 +4,7 @@
 pub mod api;
 mod applied;
 mod backups;
+mod caller;
 mod client;
 mod console;
 mod error;
@@ -38,9 +39,9 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 pub use backups::Backups;
+pub use caller::Caller;
 pub use client::{Client, Login};
 pub use oidc::Settings as Oidc;
-pub use people::Caller;
 pub use records::Records;
 pub use tenant::Tenant;
 

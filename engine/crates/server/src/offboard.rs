@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use poolwright_model::{Failure, Result};
 
 use crate::api::{Approval, Goal, Phase, Run, Submission};
-use crate::people::Caller;
+use crate::caller::Caller;
 use crate::records::Records;
 
 const POLL: Duration = Duration::from_millis(250);

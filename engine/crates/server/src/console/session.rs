@@ -14,9 +14,10 @@ use url::form_urlencoded;
 
 use super::{LARGEST_FORM, layout};
 use crate::Server;
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
 use crate::http::gate::{self, Over};
-use crate::people::{Caller, Role};
+use crate::people::Role;
 
 const PROOF: &str = "proof";
 

@@ -12,8 +12,9 @@ use secrecy::ExposeSecret;
 use super::{By, On};
 use crate::Server;
 use crate::api::{Health, KeptBackup, Lifetime, Trust};
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::{Caller, Role};
+use crate::people::Role;
 
 pub async fn list(server: On, caller: By) -> Answer<Json<Vec<String>>> {
     let mut names = server.records.clusters(&caller.actor.tenant).await?;

@@ -13,8 +13,9 @@ use poolwright_model::text::sha256;
 
 use super::connections::Connection;
 use crate::Server;
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::{Caller, Role};
+use crate::people::Role;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 

@@ -29,8 +29,8 @@ use crate::api::{
     Approval, AuditEntry, Component, Diff, Events, Health, KeptBackup, Lifetime, Me, NewSecret,
     Rejection, Run, SecretName, Submission, Trust, Usage,
 };
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::Caller;
 use crate::people::Role::{self, Apply, Plan, View};
 use crate::{Server, console};
 

@@ -10,8 +10,9 @@ use sqlx::{query, query_scalar};
 
 use super::Records;
 use crate::api::{Approval, Phase, Review, Run};
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::{Caller, Role};
+use crate::people::Role;
 use crate::work::Work;
 
 const LONGEST_REASON: usize = 500;

@@ -8,8 +8,9 @@ use sqlx::{AnyConnection, query, query_as};
 
 use super::Records;
 use crate::api::AuditEntry;
+use crate::caller::Caller;
 use crate::error::Answer;
-use crate::people::{Actor, Caller};
+use crate::people::Actor;
 use crate::tenant::Removal;
 
 const LONGEST_DETAIL: usize = 4000;

@@ -11,8 +11,9 @@ use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use super::Records;
 use crate::api::{Component, Usage};
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::{Actor, Caller, Role};
+use crate::people::{Actor, Role};
 use crate::quota::{self, Demand, Reservation};
 use crate::tenant::Quotas;
 

@@ -11,8 +11,9 @@ use uuid::Uuid;
 
 use super::Records;
 use crate::api::{Events, Phase, Run, Submission};
+use crate::caller::Caller;
 use crate::error::{Answer, Error};
-use crate::people::{Caller, Role};
+use crate::people::Role;
 use crate::work::Work;
 
 const MOST_QUEUED: i64 = 50;
