@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use poolwright_model::wit::steps::KubernetesObject;
 use uuid::Uuid;
 
-use crate::faults::Tally;
+use crate::faults::{StepMatches, Tally};
 use crate::guests::{StoredObject, patch};
 use crate::pve::{CloneOrder, Drive, Statistics, is_drive};
 use crate::site::{Capacity, Container, GIB, Host, Storage};
@@ -59,6 +59,7 @@ impl Sim {
             world.apply_host_faults();
             world.apply_certificate_faults();
             world.tally = Tally::default();
+            world.step_matches = StepMatches::default();
             world.statistics = Statistics::gather(world);
         });
     }

@@ -1,6 +1,6 @@
 //! How slow and how unreliable the site is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -188,5 +188,28 @@ impl Tally {
             }
         }
         effect
+    }
+}
+
+/// Which of the faults' texts the guests' steps have matched.
+#[derive(Default)]
+pub(crate) struct StepMatches {
+    /// False for a plan, which only asks questions.
+    pub any_step_ran: bool,
+    pub texts: BTreeSet<String>,
+}
+
+impl StepMatches {
+    /// A mistyped entry would otherwise look like a failure that the run survived.
+    pub fn warn_of_unmatched(&self, faults: &Faults) {
+        if !self.any_step_ran {
+            return;
+        }
+        for text in faults.failing_steps.iter().filter(|text| !self.texts.contains(*text)) {
+            tracing::warn!(
+                "`{text}` in `failing-steps` matched no command that ran; write a part of \
+                 `MACHINE TITLE`"
+            );
+        }
     }
 }

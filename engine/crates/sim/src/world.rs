@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use crate::faults::{Faults, Tally};
+use crate::faults::{Faults, StepMatches, Tally};
 use crate::guests::{ClusterModel, Guest, Limits, Node, Step, Violation};
 use crate::pve::{Access, Datacenter, HaEntry, HaList, Request, Schema, Statistics, Task};
 use crate::site::{Container, Host, Storage};
@@ -51,6 +51,7 @@ pub(crate) struct World {
     pub faults: Faults,
     pub limits: Limits,
     pub tally: Tally,
+    pub step_matches: StepMatches,
     pub access: Access,
     pub datacenter: Datacenter,
     pub containers: BTreeMap<u32, Container>,
@@ -80,6 +81,7 @@ impl World {
     }
 
     pub fn close(&mut self) {
+        self.step_matches.warn_of_unmatched(&self.faults);
         self.store = None;
         self.store_failure = Some("the simulated site has stopped".to_owned());
     }

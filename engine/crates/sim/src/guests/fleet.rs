@@ -196,6 +196,7 @@ pub(super) struct GuestCall<'a> {
 
 impl GuestCall<'_> {
     pub fn record(&mut self, action: &str, arguments: Vec<String>) {
+        self.world.step_matches.any_step_ran = true;
         self.world.record(self.target, self.purpose, action, arguments);
     }
 
@@ -203,12 +204,15 @@ impl GuestCall<'_> {
         self.target.machine == self.purpose.subject
     }
 
-    pub fn check_faults(&self, failing: fn(&Faults) -> &[String]) -> Result<(), Complaint> {
+    pub fn check_faults(&mut self, failing: fn(&Faults) -> &[String]) -> Result<(), Complaint> {
         let step = format!("{} {}", self.target.machine, self.purpose.title);
-        if failing(&self.world.faults).iter().any(|part| step.contains(part)) {
-            return Err("injected step failure".to_owned());
+        let parts = failing(&self.world.faults).iter().filter(|part| step.contains(*part));
+        let matched = Vec::from_iter(parts.cloned());
+        if matched.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.world.step_matches.texts.extend(matched);
+        Err("injected step failure".to_owned())
     }
 
     fn authorize(&mut self, add: Vec<String>, remove: &[String]) -> Reply {
