@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::refusal::Refusal;
 use crate::request::Request;
-use crate::{endpoint, facts, hooks};
+use crate::{facts, hooks};
 
 #[derive(Debug, Clone)]
 pub struct Hashed {
