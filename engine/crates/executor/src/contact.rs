@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use poolwright_model::fleet::{ShellCall, SshLogin};
 use poolwright_model::hardware::Image;
+use poolwright_model::provider::Report;
 use poolwright_model::state::{MachineRecord, Transition};
 use poolwright_model::wit::steps::Moment;
 use poolwright_model::{Failure, Result};

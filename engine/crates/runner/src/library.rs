@@ -72,7 +72,7 @@ impl Library {
         }
         let component = match plugin.source {
             PluginSource::BuiltIn(_) => self.sandbox.load_trusted(&label, &bytes)?,
-            _ => self.sandbox.load(&label, &bytes, None)?,
+            _ => self.sandbox.load(&label, &bytes)?,
         };
         Ok(slot.insert(component).clone())
     }

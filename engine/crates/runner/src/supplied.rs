@@ -87,7 +87,7 @@ pub async fn to_attach(
 }
 
 fn attached(attached: &Attached, name: &str) -> Result<Secret, String> {
-    let text = attached.secrets.get(name).ok_or("it was not sent with the document")?;
+    let text = attached.secrets.get(name).ok_or("it was not sent with the cluster file")?;
     sized(BASE64_STANDARD.decode(text).map_err(|_| "what was sent for it is not Base64")?)
 }
 

@@ -90,35 +90,28 @@ impl Sandbox {
     }
 
     /// Loads a component, or a core module built with the SDK. Errors name it by `label`.
-    pub fn load(&self, label: &str, bytes: &[u8], sha256: Option<&str>) -> Result<Component> {
+    pub fn load(&self, label: &str, bytes: &[u8]) -> Result<Component> {
         let limit = self.0.limits.file;
         if bytes.len() as u64 > limit.0 {
             let failure = Failure::plugin(format!("is larger than the limit of {limit}"));
             return Err(named(label, failure.help(raise("file"))));
         }
-        let digest = text::sha256(bytes);
-        if let Some(pin) = sha256.filter(|pin| !pin.eq_ignore_ascii_case(&digest)) {
-            let failure =
-                Failure::plugin(format!("has the SHA-256 {digest}, but is pinned to {pin}"))
-                    .help("if you meant to change the plugin, update its `sha256`");
-            return Err(named(label, failure));
-        }
-        self.open(label, bytes, digest, self.0.compiler.as_deref())
+        self.open(label, bytes, self.0.compiler.as_deref())
     }
 
     /// Loads one of the engine's own plugins, compiling it in this process. Calls are still limited.
     pub fn load_trusted(&self, label: &str, bytes: &[u8]) -> Result<Component> {
-        self.open(label, bytes, text::sha256(bytes), None)
+        self.open(label, bytes, None)
     }
 
     fn open(
         &self,
         label: &str,
         bytes: &[u8],
-        digest: String,
         compiler: Option<&std::path::Path>,
     ) -> Result<Component> {
         let Shared { engine, cache, limits, .. } = &*self.0;
+        let digest = text::sha256(bytes);
         let open = || {
             compile::check_header(bytes)?;
             let cached = cache.as_ref().and_then(|cache| cache.get(&digest));

@@ -18,7 +18,7 @@ const SPREAD: &[u8] = include_bytes!("../../../plugins/spread.wasm");
 fn cached(cache: &Path) -> Result<Component> {
     let compiler = Some(PathBuf::from("/no/such/compiler"));
     let options = Options { cache: Some(cache.into()), compiler, ..Options::default() };
-    Sandbox::new(options)?.load("spread", SPREAD, None)
+    Sandbox::new(options)?.load("spread", SPREAD)
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn the_cache_is_used_only_while_it_is_private_and_intact() {
 
     let entry = fs::read_dir(&cache).unwrap().next().unwrap().unwrap().path();
     let mut bytes = fs::read(&entry).unwrap();
-    let refused = Sandbox::new(Options::default()).unwrap().load("native", &bytes[32..], None);
+    let refused = Sandbox::new(Options::default()).unwrap().load("native", &bytes[32..]);
     assert_eq!(
         refused.err().unwrap().message,
         "the plugin `native` is native code, which is never accepted"
@@ -72,16 +72,4 @@ fn the_cache_is_used_only_while_it_is_private_and_intact() {
     bytes[5000] ^= 1;
     fs::write(&entry, bytes).unwrap();
     assert!(is_missed());
-}
-
-#[test]
-fn another_digest_than_the_pinned_one_is_refused() {
-    let pin = "0".repeat(64);
-    let failure =
-        Sandbox::new(Options::default()).unwrap().load("x", b"", Some(&pin)).err().unwrap();
-    let digest = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-    assert_eq!(
-        failure.message,
-        format!("the plugin `x` has the SHA-256 {digest}, but is pinned to {pin}")
-    );
 }

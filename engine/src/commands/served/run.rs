@@ -80,10 +80,10 @@ impl Served {
     async fn asked(&self, run: &Run, plan: &Review, stream: Stream) -> Result<String> {
         let diff = match self.client.diff(&run.id).await.map(|answer| answer.diff) {
             Ok(None) => String::new(),
-            Ok(Some(diff)) if diff.is_empty() => "The document is as last applied.\n\n".to_owned(),
+            Ok(Some(diff)) if diff.is_empty() => "The cluster file is unchanged.\n\n".to_owned(),
             Ok(Some(diff)) => ui::plan::diff(&diff, stream) + "\n",
             Err(failure) if failure.kind == FailureKind::Denied && !failure.transient => {
-                "Only the role `apply` is shown the document's changes.\n\n".to_owned()
+                "Only the role `apply` is shown the cluster file's changes.\n\n".to_owned()
             }
             Err(failure) => return Err(failure),
         };

@@ -62,7 +62,11 @@ mod tests {
         let plain = Plain::new(false);
         let held_after = |kind, message| {
             let (subject, title) = Default::default();
-            plain.show(&Event { at_ms: 0, action: ActionId(7), subject, title, kind }, "m", message);
+            plain.show(
+                &Event { at_ms: 0, action: ActionId(7), subject, title, kind },
+                "m",
+                message,
+            );
             Vec::from_iter(plain.held.lock().unwrap().values().map(|held| held.1.clone()))
         };
         let step = EventKind::Progress { message: String::new(), wait: None };

@@ -94,8 +94,10 @@ impl Reader<'_> {
         match &addon.content {
             _ if addon.hand_over => prepared.unread = recorded(),
             Content::NotStored => {
-                return Err(Failure::invalid("its manifest is not in this copy of the document")
-                    .help("name the cluster file itself"));
+                return Err(Failure::invalid(
+                    "its manifest is not in this copy of the cluster file",
+                )
+                .help("name the cluster file itself"));
             }
             Content::Manifest { digest, objects } => {
                 self.decide(&mut prepared, digest, record)?;

@@ -113,7 +113,7 @@ fn review(visitor: &Visitor, run: &Run, plan: &Review, Details { steps, diff }: 
         @if let Some(diff) = diff {
             h2 { "The cluster file" }
             @if !has(Role::Apply) { p.card.quiet { "It may hold secrets, so it takes the role " code { "apply" } "." } }
-            @else if diff.is_empty() { p.card.quiet { "It is as last applied." } }
+            @else if diff.is_empty() { p.card.quiet { "It is unchanged." } }
             @else { (parts::diff(&diff)) }
         }
         @if with_steps > 0 && has(Role::Plan) {
