@@ -260,3 +260,10 @@ fn a_plan_compiles_only_the_plugins_that_it_uses() {
     used.sort();
     assert_eq!(compiled, used);
 }
+
+#[test]
+fn a_failing_step_that_matches_nothing_is_warned_of() {
+    let demo = Demo::new(&[]);
+    let ran = demo.run(demo.faults("failing-steps: [kubeadm jion]")).success();
+    assert!(ran.stderr.contains("`kubeadm jion` in `failing-steps` matched no command"), "{ran}");
+}

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::repeats;
 use crate::words::inline;
 
+const INPUT: &str = "with the input:";
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Outlined {
     pub subject: String,
@@ -70,7 +72,8 @@ pub fn condensed(plan: &Plan) -> Vec<Outlined> {
     let mut actions = outline(plan);
     refer_to_earlier_machines(&mut actions);
     let steps = actions.iter_mut().flat_map(|action| &mut action.steps);
-    let shared = repeats::extract(&mut Vec::from_iter(steps.map(|step| &mut step.does)));
+    let shared =
+        repeats::extract(&mut Vec::from_iter(steps.map(|step| &mut step.does)), is_heading);
     actions.extend((!shared.is_empty()).then(|| Outlined {
         subject: plan.summary.cluster.clone(),
         title: "the lines that several steps share".to_owned(),
@@ -124,6 +127,10 @@ fn shown(step: &Step, prefix: &str) -> Shown {
     Shown { title: format!("{prefix}{}{place}", step.title), does: does(&step.action) }
 }
 
+fn is_heading(line: &str) -> bool {
+    line == INPUT || line.starts_with("run ") || line.starts_with("where <text ")
+}
+
 fn does(action: &Action) -> String {
     match action {
         Action::WriteFile(file) => {
@@ -141,7 +148,8 @@ fn does(action: &Action) -> String {
                     words.push(shlex::try_quote(&argument).map_or(argument.clone(), Into::into));
                 }
             }
-            texts.extend(command.stdin.as_ref().map(|stdin| format!("\nwith the input:\n{stdin}")));
+            let input = command.stdin.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
+            texts.extend(input.map(|input| format!("\n{INPUT}\n{input}")));
             format!("run {}{}", words.join(" "), texts.concat())
         }
         Action::Upload(upload) => match &upload.artefact {
