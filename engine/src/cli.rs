@@ -265,7 +265,7 @@ pub struct Plan {
     /// Write what each plugin of yours is given, as fixtures for `engine plugin test`
     #[arg(long, value_name = "FOLDER")]
     pub save_fixtures: Option<PathBuf>,
-    /// Show every step that would run on the machines
+    /// Show every step that would run on the machines. Each `<shared N>` is spelt out at the end
     #[arg(long)]
     pub steps: bool,
     /// Exit with 2 if there are changes; with none, fail if part of the cluster could not be seen

@@ -47,7 +47,7 @@ fn destroy_passes_the_guards_of_the_site_and_of_the_cluster() {
     demo.append(NO_DELETIONS);
     demo.converge("");
     let denial = ["a guard denies", "deletes 3 of its machines, and the most is 0"];
-    demo.sim("destroy --yes").refused(&denial);
+    demo.sim("destroy --yes").refused(&[denial[0], denial[1], "unless --source"]);
 
     demo.set(NO_DELETIONS, "");
     let site = "proxmox: { endpoint: 'https://pve.invalid', token: 'a@pve!b=c' }\n";

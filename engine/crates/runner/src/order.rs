@@ -8,7 +8,7 @@ use poolwright_executor::Outcome;
 use poolwright_model::event::Watcher;
 use poolwright_model::fleet::UsersLogin;
 use poolwright_model::intent::{Goal, Intent, SourceName};
-use poolwright_model::plan::Summary;
+use poolwright_model::plan::{Summary, Verb};
 use poolwright_model::plugin::Guard;
 use poolwright_model::retry::{Patience, retry};
 use poolwright_model::state::Founding;
@@ -250,15 +250,18 @@ fn no_longer_holds(cause: Failure) -> Failure {
 }
 
 pub fn refuse_denied(summary: &Summary) -> Result<()> {
-    match summary.findings.iter().find(|finding| finding.deny) {
-        None => Ok(()),
-        Some(finding) => Err(Failure::denied("a guard denies this plan; nothing was changed")
-            .detail(finding.to_string())
-            .help(
-                "change the plan, or the guard's settings in the site file or the cluster file \
-                 (`destroy` keeps to the last run's, unless --source names the file)",
-            )),
+    let mut denials = summary.findings.iter().filter(|finding| finding.deny);
+    let Some(first) = denials.next() else { return Ok(()) };
+    let detail = match denials.count() {
+        0 => first.to_string(),
+        more => format!("{first}\nand {more} more"),
+    };
+    let mut help =
+        "change the plan, or the guard's settings in the site file or the cluster file".to_owned();
+    if summary.changes.iter().all(|change| change.action == Verb::Delete) {
+        help += "; `destroy` uses the last run's cluster file, unless --source names another";
     }
+    Err(Failure::denied("a guard denies this plan; nothing was changed").detail(detail).help(help))
 }
 
 /// A source names its own cluster, so any other word on it can only agree.
