@@ -24,6 +24,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use futures::future::BoxFuture;
 use poolwright_model::event::Watcher;
 use poolwright_model::fleet::{Fleet, UsersLogin};
 use poolwright_model::plan::{Operation, Plan};
@@ -71,28 +72,31 @@ pub struct Outcome {
 
 /// Runs `plan`, which was made from `state`. `secrets` holds those of the user's that have changed,
 /// and those that an inspection has learnt.
-pub async fn execute(
-    plan: &Plan,
-    state: Option<&State>,
+pub fn execute<'a>(
+    plan: &'a Plan,
+    state: Option<&'a State>,
     secrets: Vec<(SecretKey, Secret)>,
-    context: Context<'_>,
-) -> poolwright_model::Result<Outcome> {
-    let stops = plan.actions.iter().filter(|action| action.operation == Operation::Stop);
-    let run = Execution {
-        plan,
-        context,
-        ledger: Ledger::new(context.journal, &plan.record, state),
-        vault: Vault::new(&context.journal),
-        ownership: Ownership::new(plan.record.owner.cluster_id, &plan.record.addons),
-        health: Health::default(),
-        api: Api::default(),
-        second_look: Default::default(),
-        to_stop: stops.map(|action| action.subject.clone()).collect(),
-        machine_ids: Mutex::default(),
-        began: Instant::now(),
-    };
-    run.open(state, secrets).await?;
-    Ok(drive::drive(&run).await)
+    context: Context<'a>,
+) -> BoxFuture<'a, poolwright_model::Result<Outcome>> {
+    // Boxed, so that it is compiled with this crate's optimisations and not in each caller.
+    Box::pin(async move {
+        let stops = plan.actions.iter().filter(|action| action.operation == Operation::Stop);
+        let run = Execution {
+            plan,
+            context,
+            ledger: Ledger::new(context.journal, &plan.record, state),
+            vault: Vault::new(&context.journal),
+            ownership: Ownership::new(plan.record.owner.cluster_id, &plan.record.addons),
+            health: Health::default(),
+            api: Api::default(),
+            second_look: Default::default(),
+            to_stop: stops.map(|action| action.subject.clone()).collect(),
+            machine_ids: Mutex::default(),
+            began: Instant::now(),
+        };
+        run.open(state, secrets).await?;
+        Ok(drive::drive(&run).await)
+    })
 }
 
 struct Execution<'a> {
