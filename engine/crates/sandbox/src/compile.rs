@@ -57,8 +57,8 @@ pub fn componentise(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     if !bytes.starts_with(CORE_MODULE) {
         return Ok(Cow::Borrowed(bytes));
     }
-    let mut encoder = wit_component::ComponentEncoder::default();
-    encoder.module(bytes).and_then(|encoder| encoder.encode()).map(Cow::Owned).map_err(|error| {
+    let encoder = wit_component::ComponentEncoder::default().module(bytes);
+    encoder.and_then(|mut encoder| encoder.encode()).map(Cow::Owned).map_err(|error| {
         Failure::plugin(format!("is a core module that cannot become a component: {error:#}"))
     })
 }

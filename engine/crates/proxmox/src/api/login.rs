@@ -125,7 +125,7 @@ async fn log_in(
             .help("the user name includes its realm, as in `root@pam`")
             .into());
     }
-    let ticket: Ticket = reply::read(what, response).await?;
+    let ticket: Ticket = reply::read(what, response).await?.data()?;
     let Some(csrf) = ticket.csrf.filter(|_| !ticket.needs_second_factor.is_set()) else {
         return Err(Failure::unauthorized(format!("`{username}` needs a second factor to log in"))
             .help("use an API token")

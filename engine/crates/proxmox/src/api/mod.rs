@@ -25,6 +25,7 @@ use url::{Host, Url};
 
 pub use self::error::{Error, Kind, Outcome, persist};
 use self::login::Authenticator;
+use self::reply::Reply;
 use crate::ProxmoxSite;
 
 pub const MOST_REQUESTS_AT_ONCE: usize = 16;
@@ -116,8 +117,12 @@ impl Api {
         self.authenticator.principal()
     }
 
-    /// Reading changes nothing, so it is repeated if no answer comes.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, params: Params) -> Outcome<T> {
+        self.read(path, params).await?.data()
+    }
+
+    /// Reading changes nothing, so it is repeated if no answer comes.
+    async fn read(&self, path: &str, params: Params) -> Outcome<Reply> {
         let patience =
             |error: &Error| if error.kind.is_silence() { Patience::Slight } else { Patience::None };
         retry(|| self.call(Method::GET, path, Payload::Params(&params)), patience).await
@@ -125,21 +130,16 @@ impl Api {
 
     /// Sends a change, once. Returns its task, if it started one.
     pub async fn send(&self, method: Method, path: &str, params: Params) -> Outcome<task::Started> {
-        self.call(method, path, Payload::Params(&params)).await.map(task::started)
+        self.call(method, path, Payload::Params(&params)).await?.data().map(task::started)
     }
 
     pub async fn upload(&self, path: &str, upload: &Upload<'_>) -> Outcome<task::Started> {
-        self.call(Method::POST, path, Payload::Upload(upload)).await.map(task::started)
+        self.call(Method::POST, path, Payload::Upload(upload)).await?.data().map(task::started)
     }
 
     /// Goes on to the next host after one that fails. A call that may have had its effect is not
     /// sent again.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        payload: Payload<'_>,
-    ) -> Outcome<T> {
+    async fn call(&self, method: Method, path: &str, payload: Payload<'_>) -> Outcome<Reply> {
         let _turn = self.turns.acquire().await;
         let (mut index, mut others) = (self.current.load(Ordering::Relaxed), self.roots.len() - 1);
         loop {
@@ -160,13 +160,13 @@ impl Api {
         }
     }
 
-    async fn call_at<T: DeserializeOwned>(
+    async fn call_at(
         &self,
         root: &str,
         method: &Method,
         path: &str,
         payload: &Payload<'_>,
-    ) -> Outcome<T> {
+    ) -> Outcome<Reply> {
         let what = format!("{method} {path}");
         tracing::debug!("Proxmox: {what}");
         let mut refused = None;

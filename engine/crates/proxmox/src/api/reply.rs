@@ -28,7 +28,28 @@ struct ErrorBody {
     errors: BTreeMap<String, String>,
 }
 
-pub async fn read<T: DeserializeOwned>(what: &str, mut response: Response) -> Outcome<T> {
+/// A successful answer. It is decoded last, so that a call is not compiled again for each type.
+pub struct Reply {
+    what: String,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn data<T: DeserializeOwned>(&self) -> Outcome<T> {
+        match serde_json::from_slice::<Envelope<T>>(&self.body) {
+            Ok(envelope) => Ok(envelope.data),
+            Err(error) => Err(unreadable(&self.what, &error)),
+        }
+    }
+}
+
+fn unreadable(what: &str, error: &serde_json::Error) -> Error {
+    Failure::caused(format!("cannot read the answer to {what}"), error)
+        .help("check that the endpoint is the API of Proxmox VE 8 or 9, usually on port 8006")
+        .into()
+}
+
+pub async fn read(what: &str, mut response: Response) -> Outcome<Reply> {
     let status = response.status();
     let phrase = match response.extensions().get::<ReasonPhrase>() {
         Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
@@ -44,12 +65,7 @@ pub async fn read<T: DeserializeOwned>(what: &str, mut response: Response) -> Ou
     if !status.is_success() {
         return Err(refusal(what, status.as_u16(), phrase, &body));
     }
-    match serde_json::from_slice::<Envelope<T>>(&body) {
-        Ok(envelope) => Ok(envelope.data),
-        Err(error) => Err(Failure::caused(format!("cannot read the answer to {what}"), &error)
-            .help("check that the endpoint is the API of Proxmox VE 8 or 9, usually on port 8006")
-            .into()),
-    }
+    Ok(Reply { what: what.to_owned(), body })
 }
 
 /// Before 8.4 the message is only in the status line.
