@@ -39,7 +39,7 @@ pub fn unit_hash(unit: &Unit, hidden: &BTreeSet<String>) -> String {
     let mut hashed = json!([actions, hidden]);
     // Any dependency could turn on the feature that makes JSON objects keep their order.
     hashed.sort_all_objects();
-    sha256(hashed.to_string())
+    sha256(serde_json::to_vec(&hashed).expect("a JSON value can be written"))
 }
 
 macro_rules! stored_as_it_is {
