@@ -264,6 +264,9 @@ fn a_plan_compiles_only_the_plugins_that_it_uses() {
 #[test]
 fn a_failing_step_that_matches_nothing_is_warned_of() {
     let demo = Demo::new(&[]);
-    let ran = demo.run(demo.faults("failing-steps: [kubeadm jion]")).success();
-    assert!(ran.stderr.contains("`kubeadm jion` in `failing-steps` matched no command"), "{ran}");
+    let faults = demo.faults("{failing-steps: [kubeadm jion], botched-steps: [kubeadm nit]}");
+    let ran = demo.run(faults).success();
+    for entry in ["`kubeadm jion` in `failing-steps`", "`kubeadm nit` in `botched-steps`"] {
+        assert!(ran.stderr.contains(&format!("{entry} matched no command")), "{ran}");
+    }
 }

@@ -72,7 +72,10 @@ fn a_name_is_dropped_and_a_bad_flag_stops_at_the_first_server() {
     settings["server-config"] = json!({ "kube-apiserver-arg": ["no-such-flag=1"] });
     let output = cluster.try_apply("add a bad flag", 1);
     assert!(output.contains("unknown flag: --no-such-flag"), "{output}");
-    assert!(cluster.take_starts().is_none_or(|starts| starts == ["k-server-1"]));
+    // systemd's next try may read the restored settings before the step restarts k3s.
+    if let Some(starts) = cluster.take_starts() {
+        assert!(starts == ["k-server-1"] || starts == ["k-server-1"; 2], "{starts:?}");
+    }
     for server in ["server-1", "server-2", "server-3"] {
         cluster
             .sh(server, "systemctl is-active k3s && ! grep no-such /etc/rancher/k3s/config.yaml");

@@ -119,7 +119,8 @@ fn a_budget_blocks_a_drain_until_it_has_room(site: &Site) {
     assert!(site.lab.machines().contains(&WORKERS[0].to_owned()));
 
     site.stage("shrink");
-    site.kubectl(r#"patch pdb keep-shop-open -p {"spec":{"minAvailable":1}}"#);
+    // The budget is an add-on's, so a run would undo a change by hand.
+    site.edit("workload.yaml", "minAvailable: 2", "minAvailable: 1");
     site.edit("cluster.yaml", "drain-timeout: 5s", "drain-timeout: 2m");
     site.converge();
     let left = [CONTROL, WORKERS[1], WORKERS[2]];

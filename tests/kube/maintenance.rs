@@ -131,6 +131,8 @@ fn new_settings_take_effect(site: &Site) {
 
     assert_settings_hold(site, "first");
     assert_eq!(site.get(&format!("node/{WORKER}"))["status"]["capacity"]["pods"], "77");
+    // From the image's /etc/default/kubelet.
+    site.lab.sh(WORKER, "pgrep -f '^/usr/bin/kubelet .* --image-gc-high-threshold=100$'");
     for machine in CONTROL {
         site.lab.sh(machine, "pgrep -f '^kube-scheduler .*--v=1'");
     }

@@ -86,6 +86,8 @@ pub struct RecipeBuilder<'a> {
     blueprint: &'a Blueprint,
     /// Most units are the same on every machine of a pool, and are kept once.
     shared: HashMap<String, Arc<Unit>>,
+    /// The latest unit of each name, with its hidden inputs. Comparing costs far less than hashing.
+    latest: HashMap<String, (Hashed, BTreeSet<String>)>,
 }
 
 impl<'a> RecipeBuilder<'a> {
@@ -94,7 +96,7 @@ impl<'a> RecipeBuilder<'a> {
         facts: &'a wit::Cluster,
         blueprint: &'a Blueprint,
     ) -> Self {
-        Self { request, facts, blueprint, shared: HashMap::new() }
+        Self { request, facts, blueprint, shared: HashMap::new(), latest: HashMap::new() }
     }
 
     pub fn recipe(
@@ -130,13 +132,20 @@ impl<'a> RecipeBuilder<'a> {
     pub fn hashed(&mut self, unit: Unit, peers: &Peers) -> Hashed {
         let hidden: BTreeSet<_> =
             unit.steps.iter().flat_map(|step| self.hidden_inputs(&step.action, peers)).collect();
+        if let Some((latest, inputs)) = self.latest.get(&unit.name)
+            && (&*latest.unit, inputs) == (&unit, &hidden)
+        {
+            return latest.clone();
+        }
         let hash = unit_hash(&unit, &hidden);
         let unit = match self.shared.get(&hash) {
             Some(same) if **same == unit => same.clone(),
             _ => Arc::new(unit),
         };
         self.shared.insert(hash.clone(), unit.clone());
-        Hashed { unit, hash }
+        let hashed = Hashed { unit, hash };
+        self.latest.insert(hashed.unit.name.clone(), (hashed.clone(), hidden));
+        hashed
     }
 
     fn record(&self, name: &str, instance: Uuid) -> Option<&'a MachineRecord> {

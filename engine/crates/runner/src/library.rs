@@ -1,5 +1,6 @@
 //! Finds the component that a document names.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -37,7 +38,7 @@ pub struct Library {
     built_ins: BuiltIns,
     uploads: Option<Uploads>,
     registries: PluginRegistries,
-    /// By digest, each with its own lock, so that a component is compiled once whoever asks.
+    /// By digest or built-in name. Each has its own lock, so that it is compiled once whoever asks.
     loaded: Mutex<BTreeMap<String, Arc<Mutex<Option<Component>>>>>,
 }
 
@@ -58,14 +59,12 @@ impl Library {
 
     pub fn component(&self, plugin: &PluginRef) -> Result<Component> {
         let (label, bytes) = self.read(&plugin.source)?;
-        let digest = sha256(&bytes);
-        if let Some(pin) = plugin.sha256.as_ref().filter(|pin| !pin.eq_ignore_ascii_case(&digest)) {
-            return Err(Failure::invalid(format!(
-                "{label} has the SHA-256 {digest}, not the pinned {pin}"
-            ))
-            .help("if the change is meant, update `sha256`"));
-        }
-        let slot = lock(&self.loaded).entry(digest).or_default().clone();
+        let key = match (&plugin.source, &plugin.sha256) {
+            // These never change, and a server would hash them again for every run.
+            (PluginSource::BuiltIn(name), None) => name.clone(),
+            (_, pin) => checked_digest(&label, &bytes, pin.as_deref())?,
+        };
+        let slot = lock(&self.loaded).entry(key).or_default().clone();
         let mut slot = lock(&slot);
         if let Some(component) = &*slot {
             return Ok(component.clone());
@@ -77,7 +76,7 @@ impl Library {
         Ok(slot.insert(component).clone())
     }
 
-    fn read(&self, source: &PluginSource) -> Result<(String, Vec<u8>)> {
+    fn read(&self, source: &PluginSource) -> Result<(String, Cow<'static, [u8]>)> {
         match (source, &self.uploads) {
             (PluginSource::BuiltIn(name), _) => {
                 let found = self.built_ins.iter().find(|(known, _)| known == name);
@@ -85,7 +84,7 @@ impl Library {
                     Failure::invalid(format!("there is no built-in plugin `{name}`"))
                         .help(suggest(name, self.built_ins.iter().map(|(name, _)| *name)))
                 })?;
-                Ok((name.clone(), bytes.to_vec()))
+                Ok((name.clone(), Cow::Borrowed(*bytes)))
             }
             (PluginSource::File(path), _) => {
                 let (label, mut bytes) = (path.display().to_string(), Vec::new());
@@ -94,13 +93,13 @@ impl Library {
                 limited
                     .and_then(|mut file| file.read_to_end(&mut bytes))
                     .doing(format!("reading {label}"))?;
-                Ok((label, bytes))
+                Ok((label, bytes.into()))
             }
             (PluginSource::Registry(reference), _) => {
-                Ok((reference.to_string(), wait_for(self.registries.pull(reference))?))
+                Ok((reference.to_string(), wait_for(self.registries.pull(reference))?.into()))
             }
             (PluginSource::Uploaded(digest), Some(uploads)) => {
-                Ok((format!("sha256:{digest}"), uploads(digest)?))
+                Ok((format!("sha256:{digest}"), uploads(digest)?.into()))
             }
             (PluginSource::Uploaded(_), None) => {
                 Err(Failure::invalid("a plugin can be named by its digest only on a server"))
@@ -135,6 +134,17 @@ impl Loader for Library {
 
     fn resolve(&self, reference: &Reference) -> Result<String> {
         wait_for(self.registries.resolve(reference))
+    }
+}
+
+fn checked_digest(label: &str, bytes: &[u8], pin: Option<&str>) -> Result<String> {
+    let digest = sha256(bytes);
+    match pin.filter(|pin| !pin.eq_ignore_ascii_case(&digest)) {
+        None => Ok(digest),
+        Some(pin) => {
+            Err(Failure::invalid(format!("{label} has the SHA-256 {digest}, not the pinned {pin}"))
+                .help("if the change is meant, update `sha256`"))
+        }
     }
 }
 

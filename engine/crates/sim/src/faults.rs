@@ -205,11 +205,15 @@ impl StepMatches {
         if !self.any_step_ran {
             return;
         }
-        for text in faults.failing_steps.iter().filter(|text| !self.texts.contains(*text)) {
-            tracing::warn!(
-                "`{text}` in `failing-steps` matched no command that ran; write a part of \
-                 `MACHINE TITLE`"
-            );
+        let lists =
+            [("failing-steps", &faults.failing_steps), ("botched-steps", &faults.botched_steps)];
+        for (key, texts) in lists {
+            for text in texts.iter().filter(|text| !self.texts.contains(*text)) {
+                tracing::warn!(
+                    "`{text}` in `{key}` matched no command that ran; write a part of \
+                     `MACHINE TITLE`"
+                );
+            }
         }
     }
 }

@@ -41,6 +41,9 @@ fi
 flags=$2 part=/etc/poolwright/kubelet.conf.d/50-poolwright.conf
 if [[ -n $settings ]]; then
     put $part 644 kubelet <<<"$settings"
+    # This flag has to go in the image's variable, whose own flags would be lost.
+    [[ -n $flags || ! -e /etc/default/kubelet ]] ||
+        flags=$(sed -En "s/^KUBELET_EXTRA_ARGS=([\"']?)(.*)\1\s*$/\2/p" /etc/default/kubelet | tail -1)
     flags="--config-dir=${part%/*} $flags"
 else
     drop $part kubelet

@@ -102,11 +102,12 @@ impl Api {
             }
             Ok(format!("{origin}/api2/json"))
         };
-        let roots = [&site.endpoint].into_iter().chain(&site.fallbacks).map(root);
+        let endpoints = || [&site.endpoint].into_iter().chain(&site.fallbacks);
+        let uses_tls = endpoints().any(|endpoint| endpoint.scheme() == "https");
         Ok(Self {
-            roots: roots.collect::<Result<_, _>>()?,
+            roots: endpoints().map(root).collect::<Result<_, _>>()?,
             current: AtomicUsize::new(0),
-            http: tls::client(&site.trust)?,
+            http: tls::client(uses_tls.then_some(&site.trust))?,
             authenticator: Authenticator::new(&site.credentials)?,
             turns: Semaphore::new(MOST_REQUESTS_AT_ONCE),
         })

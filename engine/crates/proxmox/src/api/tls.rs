@@ -26,7 +26,7 @@ pub struct Presented {
 /// Looks at the certificate of `endpoint` without sending it any credentials.
 pub async fn presented_certificate(endpoint: &Url) -> Result<Presented> {
     let visit = async |trust: Trust| {
-        let request = client(&trust)?.get(endpoint.clone()).timeout(Duration::from_secs(20));
+        let request = client(Some(&trust))?.get(endpoint.clone()).timeout(Duration::from_secs(20));
         (request.send().await)
             .doing_as(FailureKind::Unreachable, format!("cannot reach {endpoint}"))
             .map_err(|failure| failure.help(CONNECTION_HELP))
@@ -57,7 +57,8 @@ fn cryptography() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 
-pub fn client(trust: &Trust) -> Result<reqwest::Client> {
+/// Plain HTTP needs no `trust`, which saves reading the system's authorities.
+pub fn client(trust: Option<&Trust>) -> Result<reqwest::Client> {
     cryptography().install_default().ok();
     let builder = reqwest::Client::builder()
         .http1_only()
@@ -66,11 +67,12 @@ pub fn client(trust: &Trust) -> Result<reqwest::Client> {
         .connect_timeout(Duration::from_secs(10))
         // The server closes a connection that has been idle for five seconds.
         .pool_idle_timeout(Duration::from_secs(3))
-        .tls_info(*trust == Trust::Anything);
+        .tls_info(trust == Some(&Trust::Anything));
     let builder = match trust {
-        Trust::System => builder,
-        Trust::Anything => builder.tls_danger_accept_invalid_certs(true),
-        Trust::Authority(pem) => {
+        None => builder.tls_certs_only([]),
+        Some(Trust::System) => builder,
+        Some(Trust::Anything) => builder.tls_danger_accept_invalid_certs(true),
+        Some(Trust::Authority(pem)) => {
             let roots = reqwest::Certificate::from_pem_bundle(pem)
                 .doing_as(FailureKind::Invalid, "cannot read `ca-file`")?;
             if roots.is_empty() {
@@ -79,7 +81,7 @@ pub fn client(trust: &Trust) -> Result<reqwest::Client> {
             }
             builder.tls_certs_only(roots)
         }
-        Trust::Fingerprint(fingerprints) => {
+        Some(Trust::Fingerprint(fingerprints)) => {
             let provider = Arc::new(cryptography());
             let algorithms = provider.signature_verification_algorithms;
             let pinned = Pinned { fingerprints: fingerprints.clone(), algorithms };

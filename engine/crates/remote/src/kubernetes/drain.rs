@@ -101,7 +101,7 @@ impl Draining<'_> {
     }
 
     fn overdue(&self, deadline: Duration, trouble: Option<Failure>) -> Failure {
-        let doing = format!("{} was not drained in {} s", self.node, deadline.as_secs());
+        let doing = format!("{} was not drained in {:.0} s", self.node, deadline.as_secs_f64());
         let Some(left) = &self.left else {
             let trouble =
                 trouble.unwrap_or_else(|| Failure::timeout("the API did not list its pods"));
