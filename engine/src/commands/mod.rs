@@ -22,51 +22,61 @@ pub mod state;
 pub mod tenant;
 pub mod trust;
 
+use std::pin::Pin;
 use std::process::ExitCode;
 
 use poolwright_model::Result;
 
 use crate::cli::Command;
 
-pub async fn dispatch(command: Command) -> Result<ExitCode> {
+type Work = Pin<Box<dyn Future<Output = Result<ExitCode>>>>;
+
+/// Not `async`, or every poll would pass through a stack frame with room for all the commands.
+pub fn dispatch(command: Command) -> Work {
     if let Some((url, shared)) = served::server(&command) {
-        return served::dispatch(command, url, shared).await;
+        return Box::pin(served::dispatch(command, url, shared));
     }
     match command {
-        Command::Plan(args) => return plan::plan(args).await,
-        Command::Ssh(args) => return access::ssh(args).await,
-        Command::Doctor(args) => return doctor::run(args).await,
-        Command::Init(args) => init::run(*args).await,
-        Command::Run(args) => run::run(args).await,
-        Command::Validate(args) => plan::validate(args).await,
-        Command::Status(shared) => look::status(shared).await,
-        Command::Kubeconfig(args) => access::kubeconfig(args).await,
-        Command::Talosconfig(shared) => access::output("talosconfig", shared).await,
-        Command::Output(args) => access::output(&args.name, args.shared).await,
-        Command::Trust(args) => trust::run(args).await,
-        Command::Replace(args) => run::replace(args).await,
-        Command::Reboot(args) => run::reboot(args).await,
-        Command::Evacuate(args) => run::evacuate(args).await,
-        Command::Renew(shared) => run::renew(shared).await,
-        Command::Backup(args) => backup::backup(args).await,
-        Command::Restore(args) => backup::restore(args).await,
-        Command::Destroy(args) => run::destroy(args).await,
-        Command::Import(args) => import::run(args).await,
-        Command::Adopt(args) => adopt::run(args).await,
-        Command::Release(args) => run::release(args).await,
-        Command::Recover(args) => state::recover(args).await,
-        Command::State(command) => state::run(command).await,
-        Command::Inventory(shared) => look::inventory(shared).await,
-        Command::Plugin(args) => plugin::run(args).await,
-        Command::Login(server) => served::login::log_in(server).await,
-        Command::Logout(server) => served::login::log_out(server).await,
-        Command::Secret(command) => served::secret::run(command).await,
-        Command::Runs(args) => runs::run(args).await,
-        Command::Serve(args) => serve::run(*args).await,
-        Command::Tenant(args) => tenant::run(args).await,
-        Command::Sim(args) => sim::run(args).await,
-        Command::Schema(args) => schema::run(&args),
-        Command::Completions { shell } => schema::completions(shell),
+        Command::Plan(args) => Box::pin(plan::plan(args)),
+        Command::Ssh(args) => Box::pin(access::ssh(args)),
+        Command::Doctor(args) => Box::pin(doctor::run(args)),
+        Command::Init(args) => succeeding(init::run(*args)),
+        Command::Run(args) => succeeding(run::run(args)),
+        Command::Validate(args) => succeeding(plan::validate(args)),
+        Command::Status(shared) => succeeding(look::status(shared)),
+        Command::Kubeconfig(args) => succeeding(access::kubeconfig(args)),
+        Command::Talosconfig(shared) => succeeding(access::output("talosconfig", shared)),
+        Command::Output(args) => {
+            succeeding(async move { access::output(&args.name, args.shared).await })
+        }
+        Command::Trust(args) => succeeding(trust::run(args)),
+        Command::Replace(args) => succeeding(run::replace(args)),
+        Command::Reboot(args) => succeeding(run::reboot(args)),
+        Command::Evacuate(args) => succeeding(run::evacuate(args)),
+        Command::Renew(shared) => succeeding(run::renew(shared)),
+        Command::Backup(args) => succeeding(backup::backup(args)),
+        Command::Restore(args) => succeeding(backup::restore(args)),
+        Command::Destroy(args) => succeeding(run::destroy(args)),
+        Command::Import(args) => succeeding(import::run(args)),
+        Command::Adopt(args) => succeeding(adopt::run(args)),
+        Command::Release(args) => succeeding(run::release(args)),
+        Command::Recover(args) => succeeding(state::recover(args)),
+        Command::State(command) => succeeding(state::run(command)),
+        Command::Inventory(shared) => succeeding(look::inventory(shared)),
+        Command::Plugin(args) => succeeding(plugin::run(args)),
+        Command::Login(server) => succeeding(served::login::log_in(server)),
+        Command::Logout(server) => succeeding(served::login::log_out(server)),
+        Command::Secret(command) => succeeding(served::secret::run(command)),
+        Command::Runs(args) => succeeding(runs::run(args)),
+        Command::Serve(args) => succeeding(serve::run(*args)),
+        Command::Tenant(args) => succeeding(tenant::run(args)),
+        Command::Sim(args) => succeeding(sim::run(args)),
+        Command::Schema(args) => succeeding(async move { schema::run(&args) }),
+        Command::Completions { shell } => succeeding(async move { schema::completions(shell) }),
     }
-    .map(|()| ExitCode::SUCCESS)
+}
+
+fn succeeding(work: impl Future<Output = Result<()>> + 'static) -> Work {
+    let work = Box::pin(work);
+    Box::pin(async { work.await.map(|()| ExitCode::SUCCESS) })
 }
