@@ -107,7 +107,7 @@ impl Api {
         Ok(Self {
             roots: endpoints().map(root).collect::<Result<_, _>>()?,
             current: AtomicUsize::new(0),
-            http: tls::client(uses_tls.then_some(&site.trust))?,
+            http: tls::client(&site.trust, uses_tls)?,
             authenticator: Authenticator::new(&site.credentials)?,
             turns: Semaphore::new(MOST_REQUESTS_AT_ONCE),
         })

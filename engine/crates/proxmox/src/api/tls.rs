@@ -26,7 +26,7 @@ pub struct Presented {
 /// Looks at the certificate of `endpoint` without sending it any credentials.
 pub async fn presented_certificate(endpoint: &Url) -> Result<Presented> {
     let visit = async |trust: Trust| {
-        let request = client(Some(&trust))?.get(endpoint.clone()).timeout(Duration::from_secs(20));
+        let request = client(&trust, true)?.get(endpoint.clone()).timeout(Duration::from_secs(20));
         (request.send().await)
             .doing_as(FailureKind::Unreachable, format!("cannot reach {endpoint}"))
             .map_err(|failure| failure.help(CONNECTION_HELP))
@@ -57,8 +57,7 @@ fn cryptography() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 
-/// Plain HTTP needs no `trust`, which saves reading the system's authorities.
-pub fn client(trust: Option<&Trust>) -> Result<reqwest::Client> {
+pub fn client(trust: &Trust, uses_tls: bool) -> Result<reqwest::Client> {
     cryptography().install_default().ok();
     let builder = reqwest::Client::builder()
         .http1_only()
@@ -67,12 +66,13 @@ pub fn client(trust: Option<&Trust>) -> Result<reqwest::Client> {
         .connect_timeout(Duration::from_secs(10))
         // The server closes a connection that has been idle for five seconds.
         .pool_idle_timeout(Duration::from_secs(3))
-        .tls_info(trust == Some(&Trust::Anything));
+        .tls_info(*trust == Trust::Anything);
     let builder = match trust {
-        None => builder.tls_certs_only([]),
-        Some(Trust::System) => builder,
-        Some(Trust::Anything) => builder.tls_danger_accept_invalid_certs(true),
-        Some(Trust::Authority(pem)) => {
+        Trust::System if uses_tls => builder,
+        // Reading the system's authorities takes a while, and a server connects for every run.
+        Trust::System => builder.tls_certs_only([]),
+        Trust::Anything => builder.tls_danger_accept_invalid_certs(true),
+        Trust::Authority(pem) => {
             let roots = reqwest::Certificate::from_pem_bundle(pem)
                 .doing_as(FailureKind::Invalid, "cannot read `ca-file`")?;
             if roots.is_empty() {
@@ -81,7 +81,7 @@ pub fn client(trust: Option<&Trust>) -> Result<reqwest::Client> {
             }
             builder.tls_certs_only(roots)
         }
-        Some(Trust::Fingerprint(fingerprints)) => {
+        Trust::Fingerprint(fingerprints) => {
             let provider = Arc::new(cryptography());
             let algorithms = provider.signature_verification_algorithms;
             let pinned = Pinned { fingerprints: fingerprints.clone(), algorithms };
