@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use poolwright_model::blueprint::{self, captured, declaration, versions};
 use poolwright_model::failure::Doing;
-use poolwright_model::fleet::{self, Ending, Purpose, Reply, ShellCall, TalosLogin};
+use poolwright_model::fleet::{self, Ending, Purpose, Reply, ShellCall};
 use poolwright_model::object::{FIELD_MANAGER, Object};
 use poolwright_model::provider::Report;
 use poolwright_model::state::MachineRecord;
-use poolwright_model::wit::bootstrap::{Access, Blueprint};
+use poolwright_model::wit::bootstrap::Blueprint;
 use poolwright_model::wit::steps::{
     self, Action, Command, KubernetesCall, Moment, Recovery, Retry, Source, Step, TalosCall,
     Target, Text,
@@ -268,14 +268,7 @@ impl<'a> UnitAttempt<'a> {
     }
 
     async fn talos(&self, on: &MachineRecord, title: &str, call: &TalosCall) -> Result<Secret> {
-        let Access::Talos(access) = &self.blueprint().access else {
-            return Err(Failure::plugin("the flavour declares no access to the Talos API"));
-        };
-        let login = TalosLogin {
-            ca: self.render(&access.ca).await?,
-            certificate: self.render(&access.certificate).await?,
-            key: self.render(&access.key).await?,
-        };
+        let login = self.task.run.vault.talos_login(self.blueprint(), &self.attempt).await?;
         let snapshots = self.task.run.context.snapshots;
         // Talos might reboot for a configuration, and the power cycle would then be a second one.
         let staged =
@@ -310,7 +303,7 @@ impl<'a> UnitAttempt<'a> {
                 fleet::TalosCall::Upgrade { image: to.image.clone(), version: to.version.clone() }
             }
         };
-        self.task.run.context.fleet.talos(&on.target()?, &login, &self.purpose(title), call).await
+        self.task.run.context.fleet.talos(&on.target()?, login, &self.purpose(title), call).await
     }
 
     async fn apply(&self, manifest: &Secret) -> Result<()> {

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use poolwright_model::blueprint::declaration;
 use poolwright_model::failure::Doing;
-use poolwright_model::fleet::{Fleet, SshKey, UsersLogin};
+use poolwright_model::fleet::{Fleet, SshKey, TalosLogin, UsersLogin};
 use poolwright_model::state::{ClusterRecord, Journal, SecretKey, State};
 use poolwright_model::wit::bootstrap::{self, Access, Blueprint, Lifetime, SecretSource};
 use poolwright_model::wit::steps::{Part, Source, Text};
 use poolwright_model::{Failure, FailureKind, Result, Secret};
 use poolwright_secrets::{Redactor, generate, transform};
 use secrecy::ExposeSecret;
+use tokio::sync::OnceCell;
 
 use crate::lock;
 
@@ -38,6 +39,7 @@ pub struct Vault<'a> {
     store: &'a dyn SecretStore,
     cache: Mutex<HashMap<SecretKey, Arc<Secret>>>,
     redactor: Redactor,
+    talos_login: OnceCell<TalosLogin>,
 }
 
 /// The secrets of one attempt at a unit, and whose machine it is.
@@ -60,7 +62,12 @@ impl Attempt {
 
 impl<'a> Vault<'a> {
     pub fn new(store: &'a dyn SecretStore) -> Self {
-        Self { store, cache: Mutex::default(), redactor: Redactor::default() }
+        Self {
+            store,
+            cache: Mutex::default(),
+            redactor: Redactor::default(),
+            talos_login: OnceCell::new(),
+        }
     }
 
     pub fn redact(&self, text: &str) -> String {
@@ -129,6 +136,26 @@ impl<'a> Vault<'a> {
             Some(login) => Ok(login.ssh.clone()),
             None => self.required(&SecretKey::ssh_key()).await.map(SshKey::Private),
         }
+    }
+
+    /// Made by the first attempt that needs it, since one certificate serves every machine.
+    pub async fn talos_login(
+        &self,
+        blueprint: &Blueprint,
+        attempt: &Attempt,
+    ) -> Result<&TalosLogin> {
+        let Access::Talos(access) = &blueprint.access else {
+            return Err(Failure::plugin("the flavour declares no access to the Talos API"));
+        };
+        let late = |_: &Source| Err(Failure::plugin("a login to Talos may refer only to secrets"));
+        let make = || async {
+            Ok(TalosLogin {
+                ca: self.render(blueprint, &access.ca, attempt, &late).await?,
+                certificate: self.render(blueprint, &access.certificate, attempt, &late).await?,
+                key: self.render(blueprint, &access.key, attempt, &late).await?,
+            })
+        };
+        self.talos_login.get_or_try_init(make).await
     }
 
     fn keep(&self, key: SecretKey, value: Secret) -> Arc<Secret> {

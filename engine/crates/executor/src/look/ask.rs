@@ -1,10 +1,9 @@
 //! Puts one question to one machine, over SSH or the Talos API.
 
 use poolwright_model::blueprint::versions;
-use poolwright_model::fleet::{self, Purpose, Reply, ShellCall, TalosLogin};
+use poolwright_model::fleet::{self, Purpose, Reply, ShellCall};
 use poolwright_model::state::MachineRecord;
 use poolwright_model::wit::KUBERNETES;
-use poolwright_model::wit::bootstrap::Access;
 use poolwright_model::wit::steps::{Action, Moment, Source, Step, TalosCall, Text};
 use poolwright_model::{Failure, Result, Secret};
 use secrecy::ExposeSecret;
@@ -98,15 +97,9 @@ impl Asker<'_> {
         if let Some(login) = self.look.login.and_then(|login| login.talos.as_ref()) {
             return self.look.fleet.talos(&target, login, &purpose, call).await;
         }
-        let Access::Talos(access) = &self.look.state.cluster.blueprint.access else {
-            return Err(Failure::plugin("the flavour declares no access to the Talos API"));
-        };
-        let login = TalosLogin {
-            ca: self.render(&access.ca).await?,
-            certificate: self.render(&access.certificate).await?,
-            key: self.render(&access.key).await?,
-        };
-        self.look.fleet.talos(&target, &login, &purpose, call).await
+        let blueprint = &self.look.state.cluster.blueprint;
+        let login = self.look.vault.talos_login(blueprint, self.attempt).await?;
+        self.look.fleet.talos(&target, login, &purpose, call).await
     }
 
     async fn render(&self, text: &Text) -> Result<Secret> {
